@@ -1,0 +1,117 @@
+// What the host sections of an op see. Every module includes it; docs/custom-ops.md explains it.
+#pragma once
+
+#include <stdarg.h>
+
+#include "symgraph_common.h"
+
+struct CUstream_st;
+
+namespace sg {
+
+// An input or output: dense, in C order, in the memory of the function's device.
+struct Array {
+  void* data;  // Null in the plan sections, where only shapes are known.
+  const int64_t* shape;
+  int rank;
+
+  int64_t size() const {
+    int64_t count = 1;
+    for (int axis = 0; axis < rank; axis++) count *= shape[axis];
+    return count;
+  }
+  template <class T> T* as() const { return static_cast<T*>(data); }
+};
+
+// The Python exception that an error becomes. The values are those of `sg_error_kind`.
+enum ErrorKind {
+  RuntimeError = 1,
+  ValueError,
+  TypeError,
+  IndexError,
+  OverflowError,
+  MemoryError,
+  NotImplementedError,
+};
+
+enum class Kernels { automatic, library, own };
+
+// The arguments of `compile` that concern ops.
+struct Options {
+  bool allow_tf32;
+  bool deterministic;
+  Kernels kernels;
+  size_t workspace_limit;  // In bytes. It is 0 when a plan is made again for lack of memory.
+};
+
+struct Dim3 {
+  unsigned x, y, z;
+  Dim3(int64_t x = 1, int64_t y = 1, int64_t z = 1) : x(x), y(y), z(z) {}
+};
+
+// The geometry of a kernel launch. An empty grid launches nothing.
+struct Grid {
+  Dim3 blocks, threads;
+  size_t shared_bytes = 0;
+};
+
+// The runtime, as it serves the node that this thread is running. Use the functions below.
+struct Services {
+  virtual void set_error(ErrorKind kind, const char* format, va_list values) = 0;
+  virtual Fault fault(ErrorKind kind, const char* format) = 0;
+  virtual Options options() = 0;
+  virtual void request_workspace(size_t bytes) = 0;
+  virtual void* workspace() = 0;
+  virtual void* resource(const char* name, void* (*create)()) = 0;
+  virtual CUstream_st* stream() = 0;
+  virtual int launch(const char* kernel, const Grid& grid, void** arguments) = 0;
+};
+inline Services* services;
+
+// Sets the call's error, formatted as by printf, and returns 1. Not for use in other threads.
+__attribute__((format(printf, 2, 3))) inline int error(ErrorKind kind, const char* format, ...) {
+  va_list values;
+  va_start(values, format);
+  services->set_error(kind, format, values);
+  va_end(values);
+  return 1;
+}
+
+// A handle for kernels and parallel loops to fail with. `format` may hold two "%lld".
+inline Fault fault(ErrorKind kind, const char* format) { return services->fault(kind, format); }
+
+inline Options options() { return services->options(); }
+
+// In `init_code_plan`: reserves scratch memory on the device, aligned to 256 bytes.
+inline void request_workspace(size_t bytes) { services->request_workspace(bytes); }
+
+// In the step: that memory. Its contents are undefined, and do not outlive the node's step.
+inline void* workspace() { return services->workspace(); }
+
+// An object that all functions on this device share, made on first use and never freed.
+// `create` returns null after setting an error.
+inline void* resource(const char* name, void* (*create)()) {
+  return services->resource(name, create);
+}
+
+// The CUDA stream to queue work on. It differs between steps, so do not keep it.
+inline CUstream_st* stream() { return services->stream(); }
+
+// What `KERNEL(name)` gives: call it with a grid and the kernel's arguments. Returns 0 or 1.
+template <class Signature> struct Launcher;
+template <class... Parameters> struct Launcher<void(Parameters...)> {
+  const char* kernel;
+
+  [[nodiscard]] int operator()(const Grid& grid, Parameters... arguments) const {
+    void* addresses[] = {(void*)&arguments..., nullptr};
+    return services->launch(kernel, grid, addresses);
+  }
+};
+
+// A grid for a loop over `count` items in steps of `gridDim.x * blockDim.x`.
+inline Grid grid_for(int64_t count, int threads = 256) {
+  const int64_t blocks = (count + threads - 1) / threads, most = 1 << 20;
+  return {blocks < most ? blocks : most, threads};
+}
+
+}  // namespace sg

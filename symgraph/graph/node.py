@@ -1,0 +1,160 @@
+"""Ops, and the immutable nodes that apply them to variables."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any, ClassVar
+
+from symgraph.graph import dtypes
+from symgraph.graph.leaves import as_variable
+from symgraph.graph.origin import Origin, building, current_origin, perform
+from symgraph.graph.traversal import nodes_in_order
+from symgraph.graph.types import Check, Strength, TensorType
+from symgraph.graph.variable import METHODS, Variable
+
+Variables = Sequence[Variable]
+Gradients = Sequence[Variable | None]
+
+
+@dataclasses.dataclass(frozen=True)
+class Op:
+    """An operation. A subclass is a frozen dataclass, and its fields are its whole identity."""
+
+    # How many leading inputs are arrays (None: all). The rest are sizes, known on the host.
+    array_inputs: ClassVar[int | None] = None
+
+    def infer(self, *inputs: Any) -> TensorType | Sequence[TensorType]:
+        """The type of each output, from the `TensorType` of each input."""
+        raise NotImplementedError(f"{type(self).__name__} needs an `infer` method")
+
+    def checks(self, *inputs: Any) -> Iterable[Check]:
+        """The conditions that the sizes in the inputs' types must meet."""
+        return ()
+
+    def reference(self, *inputs: Any) -> Any:
+        """The output, or a tuple of them, computed from NumPy arrays."""
+        raise NotImplementedError(f"{type(self).__name__} has no NumPy `reference` method")
+
+    def grad(self, inputs: Variables, outputs: Variables, seeds: Any) -> Gradients:
+        """The cost's gradient for each leading input, from that for each output.
+
+        None stands for zero, both in the result and among the seeds of several outputs.
+        """
+        raise NotImplementedError(f"{type(self).__name__} has no gradient")
+
+    def __call__(self, *inputs: Any) -> Any:
+        """Apply the op. Returns its output, or a tuple if it has several."""
+        return perform(self.label, self._apply, *inputs)
+
+    def _apply(self, *inputs: Any) -> Any:
+        arrays = [as_variable(value) for value in inputs[: self.array_inputs]]
+        sizes = [METHODS["as_size"](value) for value in inputs[len(arrays) :]]
+        outputs = Node(self, (*arrays, *sizes), current_origin(self.label)).outputs
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def _output_types(self, inputs: Variables) -> TensorType | Sequence[TensorType]:
+        return self.infer(*(variable.type for variable in inputs))
+
+    def _strength(self, inputs: Variables, output: TensorType) -> Strength:
+        if output.value is not None:
+            return Strength.WEAK
+        arrays = inputs[: self.array_inputs]
+        if not arrays or any(v.strength is Strength.FIRM and v.dtype != bool for v in arrays):
+            return Strength.FIRM
+        if output.dtype == dtypes.FLOAT64:
+            return Strength.WEAK
+        if not dtypes.is_integer(output.dtype):
+            return Strength.FIRM
+        is_number = not output.ndim and all(v.strength is Strength.WEAK for v in arrays)
+        return Strength.WEAK if is_number else Strength.COUNT
+
+    @property
+    def label(self) -> str:
+        """The op's name in errors and printed graphs."""
+        return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(self).__name__).lower()
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    @cached_property
+    def identity(self) -> tuple[type, str]:
+        """Equal for interchangeable ops. Unlike `==`, it tells 0.0 from -0.0 and 1 from 1.0."""
+        return type(self), repr(self.fields)
+
+
+class Node:
+    """One application of an op."""
+
+    def __init__(self, op: Op, inputs: Iterable[Variable], origin: Origin) -> None:
+        self.op = op
+        self.inputs = tuple(inputs)
+        self.origin = origin
+        self.checks = tuple(self._open_checks())
+        types = op._output_types(self.inputs)
+        self.outputs = tuple(
+            Variable(type_, origin, op._strength(self.inputs, type_))
+            for type_ in ([types] if isinstance(types, TensorType) else types)
+        )
+        for index, output in enumerate(self.outputs):
+            output.node, output.index = self, index
+
+    def _open_checks(self) -> Iterable[Check]:
+        for check in self.op.checks(*(variable.type for variable in self.inputs)):
+            verdict = check.holds()
+            if verdict is False:
+                raise check.error(check.message)
+            if verdict is None:
+                yield check
+
+    @property
+    def arrays(self) -> tuple[Variable, ...]:
+        """The inputs whose elements the op reads."""
+        return self.inputs[: self.op.array_inputs]
+
+    @property
+    def sizes(self) -> tuple[Variable, ...]:
+        return self.inputs[len(self.arrays) :]
+
+    def with_inputs(self, inputs: Variables) -> Node:
+        """This node over other inputs; itself if they are the same."""
+        if all(new is old for new, old in zip(inputs, self.inputs, strict=True)):
+            return self
+        with building(self.origin, inputs):
+            node = Node(self.op, inputs, self.origin)
+        for new, old in zip(node.outputs, self.outputs, strict=True):
+            new.name = old.name
+        return node
+
+    def user_operands(self) -> list[Variable]:
+        """The arrays that the user handed to the operation which this node is a part of."""
+        found: dict[Variable, None] = {}
+        seen = {self}
+        stack = list(reversed(self.inputs))
+        while stack:
+            variable = stack.pop()
+            if variable.node is None or variable.origin is not self.origin:
+                found[variable] = None
+            elif variable.node not in seen:
+                seen.add(variable.node)
+                stack.extend(reversed(variable.node.inputs))
+        return [variable for variable in found if variable.ndim]
+
+    def ancestry(self) -> list[Node]:
+        """This node after all that it depends on. Pickling in that order needs no recursion."""
+        return nodes_in_order(self.outputs[:1])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        inputs = [(v.node, v.index) if v.node else v for v in self.inputs]
+        return _restore, (self.op, inputs, self.origin, [v.name for v in self.outputs])
+
+
+def _restore(op: Op, inputs: list[Any], origin: Origin, names: list[str | None]) -> Node:
+    variables = [v if isinstance(v, Variable) else v[0].outputs[v[1]] for v in inputs]
+    node = Node(op, variables, origin)
+    for output, name in zip(node.outputs, names, strict=True):
+        output.name = name
+    return node

@@ -1,0 +1,114 @@
+"""The type of a variable, and the conditions on sizes that an op imposes."""
+
+from __future__ import annotations
+
+import enum
+import numbers
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symgraph.graph import dtypes, sizes
+from symgraph.graph.sizes import Expr, Shape, Size
+
+MAX_RANK = 32  # SG_MAX_RANK in symgraph.h
+
+
+class Strength(enum.Enum):
+    """How much say a variable's dtype has in promotion."""
+
+    WEAK = 0  # Python numbers, sizes, and floats computed only from those and from booleans.
+    COUNT = 1  # Integers computed from booleans: firm themselves, but floats from them are weak.
+    FIRM = 2
+
+
+@dataclass(frozen=True, init=False)
+class TensorType:
+    """A shape and a dtype. `value` is set for integer scalars that are sizes."""
+
+    shape: Shape
+    dtype: np.dtype
+    value: Size | None
+
+    def __init__(self, shape: Iterable[Any], dtype: Any, value: Size | None = None) -> None:
+        shape = tuple(size if isinstance(size, Expr) else int(size) for size in shape)
+        if len(shape) > MAX_RANK:
+            raise ValueError(f"{len(shape)} axes are more than the {MAX_RANK} allowed")
+        object.__setattr__(self, "shape", shape)
+        object.__setattr__(self, "dtype", dtypes.as_dtype(dtype))
+        object.__setattr__(self, "value", value)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Size:
+        return sizes.product(self.shape)
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+def size_values(types: Iterable[TensorType]) -> Shape:
+    """The values of an op's size operands."""
+    return tuple(type_.value for type_ in types if type_.value is not None)
+
+
+def declared_shape(shape: Any) -> Shape:
+    """Read a shape as users write it: each size an int, a name or None."""
+    if isinstance(shape, numbers.Integral):
+        shape = (shape,)
+    if not isinstance(shape, (tuple, list)):
+        raise TypeError(f"a shape is a tuple such as ('batch', 784), not {shape!r}")
+    return tuple(_declared_size(size) for size in shape)
+
+
+def _declared_size(size: Any) -> Size:
+    if size is None or (isinstance(size, str) and size):
+        return sizes.open_size(size)
+    if not isinstance(size, numbers.Integral) or isinstance(size, bool):
+        raise TypeError(f"a size is an integer, a name or None, not {size!r}")
+    if int(size) < 0:
+        raise ValueError(f"a size cannot be {size}; use None or a name to leave it open")
+    return int(size)
+
+
+@dataclass(frozen=True)
+class Check:
+    """A condition on sizes: tested as the graph is built if it can be, else in each call."""
+
+    left: Size
+    right: Size
+    is_equality: bool  # Otherwise left >= right.
+    message: str
+    error: type[Exception]
+
+    @staticmethod
+    def equal(a: Size, b: Size, message: str, error: type[Exception] = ValueError) -> Check:
+        return Check(a, b, True, message, error)
+
+    @staticmethod
+    def at_least(a: Size, b: Size, message: str, error: type[Exception] = ValueError) -> Check:
+        return Check(a, b, False, message, error)
+
+    @staticmethod
+    def same_shape(a: Shape, b: Shape, message: str) -> Iterator[Check]:
+        yield Check.equal(len(a), len(b), message)
+        yield from (Check.equal(left, right, message) for left, right in zip(a, b, strict=False))
+
+    def holds(self) -> bool | None:
+        """True or False, or None if only a call can tell."""
+        if self.left == self.right:
+            return True
+        difference = self.left - self.right
+        if not isinstance(difference, Expr):
+            return difference == 0 if self.is_equality else difference > 0
+        return True if not self.is_equality and sizes.is_nonnegative(difference) else None
+
+
+def best_known(*candidates: Size) -> Size:
+    """Among sizes that a check makes equal, the one that says most."""
+    return next((size for size in candidates if not isinstance(size, Expr)), candidates[0])
