@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, ClassVar
 
 from symgraph.graph import dtypes
@@ -74,7 +74,7 @@ class Op:
     @property
     def label(self) -> str:
         """The op's name in errors and printed graphs."""
-        return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(self).__name__).lower()
+        return _snake_case(type(self).__name__)
 
     @property
     def fields(self) -> dict[str, Any]:
@@ -84,6 +84,11 @@ class Op:
     def identity(self) -> tuple[type, str]:
         """Equal for interchangeable ops. Unlike `==`, it tells 0.0 from -0.0 and 1 from 1.0."""
         return type(self), repr(self.fields)
+
+
+@cache
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
 
 
 class Node:

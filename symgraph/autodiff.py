@@ -1,0 +1,203 @@
+"""Reverse-mode differentiation.
+
+`grad` and `vjp` return the outputs of a deferred node over the user's own variables. The compiler
+expands it after `givens` are substituted and the cost is stabilized, so that both reach into the
+gradient.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from symgraph.graph import (
+    Check,
+    Constant,
+    Node,
+    Op,
+    TensorType,
+    Variable,
+    Variables,
+    dtypes,
+    leaves_of,
+    nodes_in_order,
+    operation,
+)
+from symgraph.graph.origin import building
+from symgraph.ops.cast import converted
+from symgraph.ops.creation import zeros_like
+from symgraph.ops.shape import Reshape
+from symgraph.rewrites import Rewriter, Rule
+
+
+class Operands(NamedTuple):
+    outputs: Sequence[Any]
+    seeds: Sequence[Any]
+    wrt: Sequence[Any]
+    # The leaves of the graph as it was. Where one is replaced by an expression, the derivative
+    # stops there, as it would if the expression's value were passed in.
+    leaves: Sequence[Any]
+
+
+@dataclass(frozen=True)
+class Gradient(Op):
+    """A vector-Jacobian product that is yet to be written out. Its inputs are `Operands`."""
+
+    outputs: int
+    wrt: int
+
+    def split(self, inputs: Sequence[Any]) -> Operands:
+        a, b, c = self.outputs, 2 * self.outputs, 2 * self.outputs + self.wrt
+        return Operands(inputs[:a], inputs[a:b], inputs[b:c], inputs[c:])
+
+    def infer(self, *inputs: TensorType) -> list[TensorType]:
+        return list(self.split(inputs).wrt)
+
+    def checks(self, *inputs: TensorType) -> Iterable[Check]:
+        outputs, seeds, _, _ = self.split(inputs)
+        for output, seed in zip(outputs, seeds, strict=True):
+            yield from Check.same_shape(output.shape, seed.shape, "a seed needs its output's shape")
+
+
+def _listed(values: Any) -> list[Any]:
+    return list(values) if isinstance(values, Iterable) and not hasattr(values, "ndim") else [values]
+
+
+def _floats(values: Any, role: str) -> list[Variable]:
+    for value in (variables := _listed(values)):
+        if not isinstance(value, Variable):
+            raise TypeError(f"{role} must be a variable, not {type(value).__name__}")
+        if not dtypes.is_float(value.dtype):
+            raise TypeError(f"{role} must hold floats, but {value!r} does not")
+    return variables
+
+
+@operation
+def vjp(outputs: Any, wrt: Any, seeds: Any) -> Any:
+    """The gradient of `sum(output * seed)` over all outputs, with the seeds held constant.
+
+    `wrt` is a variable, also an intermediate one, or a list. What the outputs do not depend on
+    gets zeros.
+    """
+    given = [seeds] if isinstance(outputs, Variable) else _listed(seeds)
+    results, targets = _floats(outputs, "an output"), _floats(wrt, "each of `wrt`")
+    if len(given) != len(results):
+        raise ValueError(f"{len(results)} outputs need as many seeds, not {len(given)}")
+    given = [converted(seed, result.dtype) for seed, result in zip(given, results, strict=True)]
+    leaves = [
+        leaf
+        for leaf in leaves_of(results)
+        if dtypes.is_float(leaf.dtype) and (leaf.ndim or not isinstance(leaf, Constant))
+    ]
+    gradients = Gradient(len(results), len(targets))(*results, *given, *targets, *leaves)
+    return gradients if isinstance(wrt, Variable) else _listed(gradients)
+
+
+@operation
+def grad(cost: Variable, wrt: Any) -> Any:
+    """The gradient of a scalar. `wrt` is a variable, also an intermediate one, or a list."""
+    if isinstance(cost, (list, tuple)) or _floats(cost, "the cost")[0].ndim:
+        raise TypeError("the cost must be a scalar; reduce it with sum or mean, or use vjp")
+    return vjp(cost, wrt, 1.0)
+
+
+def backpropagate(
+    outputs: Variables, seeds: Variables, wrt: Variables, leaves: Collection[Variable] = ()
+) -> list[Variable]:
+    """Write out a vector-Jacobian product, by the gradient rules of the ops."""
+    order = nodes_in_order(outputs, stop=set(leaves))
+    active = set(wrt)
+    for node in order:
+        if not active.isdisjoint(node.arrays):
+            active.update(output for output in node.outputs if dtypes.is_float(output.dtype))
+
+    totals: dict[Variable, Variable] = {}
+
+    def accumulate(variable: Variable, gradient: Variable) -> None:
+        totals[variable] = totals[variable] + gradient if variable in totals else gradient
+
+    for output, seed in zip(outputs, seeds, strict=True):
+        accumulate(output, seed)
+    for node in reversed(order):
+        if active.isdisjoint(node.arrays) or totals.keys().isdisjoint(node.outputs):
+            continue
+        with building(node.origin, node.inputs):
+            gradients = node.op.grad(node.inputs, node.outputs, [*map(totals.get, node.outputs)])
+            if not isinstance(gradients, (list, tuple)) or len(gradients) > len(node.inputs):
+                raise TypeError("`grad` must return a list with an entry for each input")
+            for variable, gradient in zip(node.inputs, gradients, strict=False):
+                if gradient is not None and variable in active:
+                    accumulate(variable, _fitted(gradient, variable))
+    return [totals[v] if v in totals else zeros_like(v) for v in wrt]
+
+
+def _fitted(gradient: Variable, variable: Variable) -> Variable:
+    checks = Check.same_shape(gradient.type.shape, variable.type.shape, "")
+    if any(check.holds() is False for check in checks):
+        raise ValueError(f"its `grad` gave {gradient.type} for an input of {variable.type}")
+    return converted(gradient, variable.dtype)
+
+
+def _deferred(roots: Variables) -> dict[Node, Operands]:
+    nodes = nodes_in_order(roots)
+    return {node: node.op.split(node.inputs) for node in nodes if isinstance(node.op, Gradient)}
+
+
+def expand_gradients(roots: Variables, stabilizing: Sequence[Rule]) -> list[Variable]:
+    """Stabilize the graph and write out its deferred gradients."""
+    while deferred := _deferred(roots):
+        rewriter = Rewriter(
+            stabilizing,
+            watched=[v for operands in deferred.values() for v in operands.wrt],
+            kept=[v for operands in deferred.values() for v in operands.leaves],
+        )
+        stable = rewriter.run(roots)
+        if not rewriter.bypassed:
+            return _expanded(stable, {v for node in _deferred(stable) for v in node.outputs})
+        # A rule goes around some `wrt`. Its gradient is taken in the graph as it was written,
+        # and only the others wait for the stable one.
+        early = [
+            output
+            for node, operands in deferred.items()
+            for output, variable in zip(node.outputs, operands.wrt, strict=True)
+            if variable in rewriter.bypassed
+        ]
+        nested = _deferred([v for output in early if output.node for v in output.node.inputs])
+        roots = _expanded(roots, {*early, *(v for node in nested for v in node.outputs)})
+    return list(roots)
+
+
+def _expanded(roots: Variables, chosen: Collection[Variable]) -> list[Variable]:
+    """The graph with the `chosen` outputs of deferred nodes written out, inner ones first."""
+
+    def cost_of(operands: Operands) -> tuple[int, ...]:
+        return tuple(map(id, (*operands.outputs, *operands.seeds, *operands.leaves)))
+
+    # `[grad(cost, p) for p in params]` shares one backward pass.
+    deferred = _deferred(roots)
+    siblings: dict[tuple[int, ...], list[Variable]] = defaultdict(list)
+    for node, operands in deferred.items():
+        pairs = zip(node.outputs, operands.wrt, strict=True)
+        siblings[cost_of(operands)] += [v for out, v in pairs if out in chosen and v.node is None]
+
+    current: dict[Variable, Variable] = {}
+    known: dict[tuple[int, ...], dict[Variable, Variable]] = defaultdict(dict)
+    for node in nodes_in_order(roots):
+        inputs = [current.get(variable, variable) for variable in node.inputs]
+        if not isinstance(node.op, Gradient):
+            current.update(zip(node.outputs, node.with_inputs(inputs).outputs, strict=True))
+            continue
+        outputs, seeds, wrt, leaves = node.op.split(inputs)
+        now = {out: v for out, v in zip(node.outputs, wrt, strict=True) if out in chosen}
+        later = {out: v for out, v in zip(node.outputs, wrt, strict=True) if out not in chosen}
+        cost = cost_of(deferred[node])
+        with building(node.origin):
+            if missing := [v for v in (*now.values(), *siblings[cost]) if v not in known[cost]]:
+                gradients = backpropagate(outputs, seeds, missing, leaves)
+                known[cost].update(zip(missing, gradients, strict=True))
+            # A node of its own for each, since an outer gradient may be taken with respect to it.
+            current.update({out: Reshape()(known[cost][v], *v.shape) for out, v in now.items()})
+            if later:
+                rest = Gradient(len(outputs), len(later))(*outputs, *seeds, *later.values(), *leaves)
+                current.update(zip(later, _listed(rest), strict=True))
+    return [current.get(root, root) for root in roots]

@@ -1,0 +1,95 @@
+"""The builder that ops describe their elements to."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symgraph.graph import Variable, dtypes, sizes
+from symgraph.graph.sizes import Expr, Shape, Size
+from symgraph.loops.index import Index, Loaded
+from symgraph.loops.instructions import Compute, Effect, Instruction, Literal, Position, Ref
+
+
+class Body(ABC):
+    """Collects the statements of one kernel. Equal instructions are added once."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[Instruction, Ref] = {}
+        self.effects: list[Effect] = []
+        self.guards: tuple[Size, ...] = ()
+
+    @abstractmethod
+    def read(self, variable: Variable, index: Index) -> Ref:
+        """One element of a variable: loaded, or computed in place."""
+
+    @abstractmethod
+    def write(
+        self, variable: Variable, index: Index, value: Ref, combiner: str | None = None
+    ) -> None:
+        """Set one element of a variable."""
+
+    def add(self, instruction: Instruction) -> Ref:
+        return self.numbers.setdefault(instruction, len(self.numbers))
+
+    def literal(self, value: Any, dtype: np.dtype) -> Ref:
+        return self.add(Literal(dtype, np.array(value, dtype).tobytes()))
+
+    def position(self, index: Size) -> Ref:
+        return self.add(Position(dtypes.INT64, index))
+
+    def compute(self, code: str, dtype: np.dtype, *arguments: Ref, costly: bool = False) -> Ref:
+        return self.add(Compute(dtype, code, arguments, costly))
+
+    def as_index(self, value: Ref) -> Size:
+        """An int64 value, known to be a valid position, as an index expression."""
+        return Expr.of(Loaded(value))
+
+    def choose(
+        self, guards: Sequence[Size], dtype: np.dtype, inside: Callable[[], Ref], outside: Ref
+    ) -> Ref:
+        """`inside()` where no guard is negative, else `outside`. Its loads run only there."""
+        guards = [guard for guard in guards if not sizes.is_nonnegative(guard)]
+        if any(isinstance(guard, int) for guard in guards):
+            return outside
+        outer, self.guards = self.guards, (*self.guards, *guards)
+        try:
+            value = inside()
+        finally:
+            self.guards = outer
+        for guard in guards:
+            value = self.compute("{0} >= 0 ? {1} : {2}", dtype, self.position(guard), value, outside)
+        return value
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Take back all that was added inside if it ends with an exception."""
+        instructions, effects = len(self.numbers), len(self.effects)
+        try:
+            yield
+        except BaseException:
+            while len(self.numbers) > instructions:
+                self.numbers.popitem()
+            del self.effects[effects:]
+            raise
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A loop that an op needs. Fusion gathers pieces into kernels.
+
+    `emit(body, index)` adds the statements for one index of `shape`. It may fold over the
+    `reduced` axes; with `parts`, that is done in so many shares, which `index.PART` counts.
+    A piece that scatters, to places that may coincide for different positions on its leading
+    `scattered` axes, gets a kernel of its own.
+    """
+
+    shape: Shape
+    reads: Sequence[Variable]
+    emit: Callable[[Body, Index], None]
+    reduced: tuple[int, ...] = ()
+    parts: Size | None = None
+    scattered: int | None = None

@@ -1,0 +1,86 @@
+"""Index expressions: sizes that may also mention loop counters and loaded positions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from symgraph.graph import sizes
+from symgraph.graph.sizes import Atom, Call, Expr, Shape, Size
+
+Index = tuple[Size, ...]
+
+
+@dataclass(frozen=True)
+class Counter(Atom):
+    """The position along one axis of a kernel's loops."""
+
+    axis: int
+
+
+@dataclass(frozen=True)
+class Loaded(Atom):
+    """A position that an instruction of the kernel computes, and which is known to be valid."""
+
+    instruction: int
+
+
+PART = Counter(-1)  # Which share of a split reduction is being computed.
+
+
+def counter(axis: int) -> Expr:
+    return Expr.of(Counter(axis))
+
+
+def quotient(position: Size, divisor: Size) -> Size:
+    """`position // divisor` for a position that is not negative, which is cheaper in C."""
+    if position == 0 or divisor in (0, 1):
+        return position
+    if isinstance(position, int) and isinstance(divisor, int):
+        return position // divisor
+    return Expr.of(Call(QUOTIENT, position, divisor))
+
+
+QUOTIENT = sizes.Function("quotient", quotient, all)
+
+
+def ravel(index: Sequence[Size], shape: Sequence[Size]) -> Size:
+    """The offset of `index` in a dense array in C order."""
+    offset: Size = 0
+    for position, size in zip(index, shape, strict=True):
+        offset = offset * size + position
+    return offset
+
+
+def unravel(offset: Size, shape: Sequence[Size]) -> Index:
+    """The inverse of `ravel`. Remainders are written as differences, so `ravel` cancels them."""
+    index = []
+    outer: Size = 0
+    for axis, size in enumerate(shape):
+        reached = quotient(offset, sizes.product(shape[axis + 1 :]))
+        index.append(reached - outer * size)
+        outer = reached
+    return tuple(index)
+
+
+def reshape_index(index: Index, shape: Shape, other: Shape) -> Index:
+    """The index in `other` of the element at `index` in `shape`.
+
+    Axes that both shapes start or end with are passed through, so they cost no division.
+    """
+    given = [(position, size) for position, size in zip(index, shape, strict=True) if size != 1]
+    wanted = [size for size in other if size != 1]
+    front: list[Size] = []
+    back: list[Size] = []
+    while given and len(wanted) > 1 and given[0][1] == wanted[0]:
+        front.append(given.pop(0)[0])
+        del wanted[0]
+    while given and len(wanted) > 1 and given[-1][1] == wanted[-1]:
+        back.insert(0, given.pop()[0])
+        del wanted[-1]
+    offset = ravel([position for position, _ in given], [size for _, size in given])
+    positions = iter((*front, *unravel(offset, wanted), *back))
+    return tuple(0 if size == 1 else next(positions) for size in other)
+
+
+def is_known_on_host(atom: Atom) -> bool:
+    """Whether `atom` has one value throughout a kernel."""
+    return not any(isinstance(symbol, (Counter, Loaded)) for symbol in Expr.of(atom).symbols)

@@ -1,0 +1,154 @@
+"""What the body of a loop is made of. Instructions refer to earlier ones by their number."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from symgraph.graph import Origin, sizes
+from symgraph.graph.sizes import Shape, Size
+from symgraph.loops.index import Loaded
+
+Ref = int  # The number of an instruction in its body.
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Dense memory. Where it lives is decided after scheduling."""
+
+    dtype: np.dtype
+    shape: Shape
+
+
+@dataclass(frozen=True)
+class Statement:
+    @property
+    def values(self) -> tuple[Ref, ...]:
+        return ()
+
+    @property
+    def indices(self) -> tuple[Size, ...]:
+        return ()
+
+    @property
+    def operands(self) -> list[Ref]:
+        """Every instruction that this one needs, also through its index expressions."""
+        loaded = [s.instruction for s in sizes.symbols(*self.indices) if isinstance(s, Loaded)]
+        return [*self.values, *loaded]
+
+    def reindexed(self, change: Callable[[Size], Size]) -> Self:
+        return self
+
+
+@dataclass(frozen=True)
+class Instruction(Statement):
+    """A statement that gives a scalar."""
+
+    dtype: np.dtype
+
+
+@dataclass(frozen=True)
+class Literal(Instruction):
+    data: bytes  # Not a number, since -0.0 must differ from 0.0 and NaN equal itself.
+
+
+@dataclass(frozen=True)
+class Position(Instruction):
+    """An index expression as a value."""
+
+    index: Size
+
+    @property
+    def indices(self) -> tuple[Size, ...]:
+        return (self.index,)
+
+    def reindexed(self, change: Callable[[Size], Size]) -> Self:
+        return replace(self, index=change(self.index))
+
+
+@dataclass(frozen=True)
+class Load(Instruction):
+    """An element of a buffer; zero, without touching memory, if any of `guards` is negative."""
+
+    buffer: Buffer
+    offset: Size
+    guards: tuple[Size, ...] = ()
+
+    @property
+    def indices(self) -> tuple[Size, ...]:
+        return (self.offset, *self.guards)
+
+    def reindexed(self, change: Callable[[Size], Size]) -> Self:
+        return replace(self, offset=change(self.offset), guards=tuple(map(change, self.guards)))
+
+
+@dataclass(frozen=True)
+class Compute(Instruction):
+    """A C expression over `{0}`, `{1}`, ... A costly one calls the maths library."""
+
+    code: str
+    arguments: tuple[Ref, ...]
+    costly: bool = False
+
+    @property
+    def values(self) -> tuple[Ref, ...]:
+        return self.arguments
+
+
+@dataclass(frozen=True)
+class Fold(Instruction):
+    """`value` combined over the kernel's reduced axes. `combiner` is a struct in reduce.h."""
+
+    combiner: str
+    value: Ref
+
+    @property
+    def values(self) -> tuple[Ref, ...]:
+        return (self.value,)
+
+
+@dataclass(frozen=True)
+class Store(Statement):
+    """Writes `value`, or with a `combiner` merges it into what is there."""
+
+    buffer: Buffer
+    offset: Size
+    value: Ref
+    combiner: str | None = None
+
+    @property
+    def values(self) -> tuple[Ref, ...]:
+        return (self.value,)
+
+    @property
+    def indices(self) -> tuple[Size, ...]:
+        return (self.offset,)
+
+    def reindexed(self, change: Callable[[Size], Size]) -> Self:
+        return replace(self, offset=change(self.offset))
+
+
+@dataclass(frozen=True)
+class Fault:
+    """An error that only the data can reveal. `message` may hold two `%lld`."""
+
+    error: type[Exception]
+    message: str
+    origin: Origin
+
+
+@dataclass(frozen=True)
+class Require(Statement):
+    """Fails the call unless `condition` is true. `shown` fills the fault's message."""
+
+    condition: Ref
+    fault: Fault
+    shown: tuple[Ref, Ref]
+
+    @property
+    def values(self) -> tuple[Ref, ...]:
+        return (self.condition, *self.shown)
+
+
+Effect = Store | Require

@@ -1,0 +1,112 @@
+"""A kernel: one nest of loops, and the statements in it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from symgraph.graph import sizes
+from symgraph.graph.sizes import Shape, Size, Substitution
+from symgraph.loops.index import Counter, counter
+from symgraph.loops.instructions import (
+    Buffer,
+    Effect,
+    Instruction,
+    Load,
+    Ref,
+    Require,
+    Statement,
+    Store,
+)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Runs `effects` for each index of `axes`; instructions that they do not need are dead.
+
+    With no `reduced` axes this is a map. Otherwise each index of the other axes is a row, and
+    `Fold`s run over it. `colliding` are axes along which stores may hit the same place.
+    """
+
+    axes: dict[int, Size]  # The extent of each counter, outermost first.
+    instructions: tuple[Instruction, ...]
+    effects: tuple[Effect, ...]
+    reduced: frozenset[int] = frozenset()
+    parts: Size | None = None
+    colliding: frozenset[int] = frozenset()
+    is_commit: bool = False  # It writes shared storage, so it does nothing after a fault.
+
+    @property
+    def kept(self) -> list[int]:
+        return [axis for axis in self.axes if axis not in self.reduced]
+
+    @property
+    def is_column(self) -> bool:
+        """Whether neighbours in memory belong to different rows."""
+        return bool(self.reduced) and list(self.axes)[-1] not in self.reduced
+
+    def extents(self, axes: Iterable[int]) -> Shape:
+        return tuple(self.axes[axis] for axis in self.axes if axis in axes)
+
+    def needed_by(self, statements: Iterable[Statement]) -> list[Ref]:
+        needed = {ref for statement in statements for ref in statement.operands}
+        for ref in reversed(range(len(self.instructions))):
+            if ref in needed:
+                needed.update(self.instructions[ref].operands)
+        return sorted(needed)
+
+    @property
+    def statements(self) -> list[Statement]:
+        return [*(self.instructions[ref] for ref in self.needed_by(self.effects)), *self.effects]
+
+    @property
+    def loads(self) -> list[Load]:
+        return [statement for statement in self.statements if isinstance(statement, Load)]
+
+    @property
+    def stores(self) -> list[Store]:
+        return [effect for effect in self.effects if isinstance(effect, Store)]
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return list(dict.fromkeys(load.buffer for load in self.loads))
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return list(dict.fromkeys(store.buffer for store in self.stores))
+
+    @property
+    def can_fault(self) -> bool:
+        return any(isinstance(effect, Require) for effect in self.effects)
+
+    def is_per_element(self, statement: Statement) -> bool:
+        """Whether the statement's own indices change along a row."""
+        symbols = sizes.symbols(*statement.indices)
+        return any(Counter(axis) in symbols for axis in self.reduced)
+
+    def collapsed(self) -> Kernel:
+        """The same kernel with neighbouring axes joined wherever all indices allow it."""
+        kernel = self
+        axes = list(self.axes)
+        for outer, inner in zip(axes, axes[1:], strict=False):  # noqa: RUF007
+            roles = [(axis in self.reduced, axis in self.colliding) for axis in (outer, inner)]
+            if roles[0] == roles[1]:
+                kernel = kernel._joined(outer, inner) or kernel
+        return kernel
+
+    def _joined(self, outer: int, inner: int) -> Kernel | None:
+        join = Substitution({Counter(outer): 0})
+        split = Substitution({Counter(inner): counter(outer) * self.axes[inner] + counter(inner)})
+        indices = {index for statement in self.statements for index in statement.indices}
+        if any(split(join(index)) != index for index in indices):
+            return None
+        axes = {**self.axes, inner: self.axes[outer] * self.axes[inner]}
+        del axes[outer]
+        return replace(
+            self,
+            axes=axes,
+            instructions=tuple(instruction.reindexed(join) for instruction in self.instructions),
+            effects=tuple(effect.reindexed(join) for effect in self.effects),
+            reduced=self.reduced - {outer},
+            colliding=self.colliding - {outer},
+        )

@@ -1,0 +1,122 @@
+"""Orders a kernel with reductions into sweeps over each row.
+
+A softmax is three sweeps of one kernel: the maximum, the sum, and the stores. Values that are the
+same along the row are computed between sweeps, and the rest again in each sweep that needs them.
+"""
+
+from collections.abc import Container, Iterable
+from dataclasses import dataclass, replace
+
+from symgraph.loops.instructions import (
+    Buffer,
+    Compute,
+    Effect,
+    Fold,
+    Instruction,
+    Load,
+    Ref,
+    Statement,
+    Store,
+)
+from symgraph.loops.kernel import Kernel
+
+
+@dataclass
+class Sweep:
+    """`before` runs once for the row; the rest runs for each of its elements."""
+
+    before: dict[Ref, Instruction]
+    body: dict[Ref, Instruction]
+    folds: dict[Ref, Fold]
+    effects: list[Effect]
+
+
+class Sweeps:
+    """The sweeps of a kernel, and `closing`, which runs once for the row after them."""
+
+    def __init__(self, kernel: Kernel, *, hoist: bool, reload: bool) -> None:
+        """Without `hoist`, nothing but the folds is kept from one sweep to the next.
+
+        With `reload`, a costly value that an earlier sweep stored is read back from there.
+        """
+        self._kernel = kernel
+        self._classify()
+        self._stored = self._costly_stores() if reload else {}
+        self.reloaded: set[Buffer] = set()
+
+        live = kernel.needed_by(kernel.effects)
+        folds = {r: fold for r in live if isinstance(fold := kernel.instructions[r], Fold)}
+        in_row = [effect for effect in kernel.effects if self._is_varying(effect)]
+        count = 1 + max(map(self._ready_at, [*folds.values(), *in_row]), default=-1)
+        self.sweeps = [
+            self._sweep(
+                number,
+                {ref: fold for ref, fold in folds.items() if self._ready_at(fold) == number},
+                [effect for effect in in_row if self._ready_at(effect) == number],
+            )
+            for number in range(count)
+        ]
+        self.closing = self._sweep(count, {}, [e for e in kernel.effects if e not in in_row])
+        if hoist:
+            self._hoist()
+
+    def _classify(self) -> None:
+        self._varying: set[Ref] = set()
+        self._costly: set[Ref] = set()
+        self._ready: list[int] = []  # How many sweeps must come before each instruction.
+        for ref, instruction in enumerate(self._kernel.instructions):
+            is_fold = isinstance(instruction, Fold)
+            self._ready.append(self._ready_at(instruction) + is_fold)
+            if not is_fold and self._is_varying(instruction):
+                self._varying.add(ref)
+            is_costly = isinstance(instruction, Compute) and instruction.costly
+            if not is_fold and (is_costly or self._costly.intersection(instruction.operands)):
+                self._costly.add(ref)
+
+    def _is_varying(self, statement: Statement) -> bool:
+        is_inherited = not self._varying.isdisjoint(statement.operands)
+        return is_inherited or self._kernel.is_per_element(statement)
+
+    def _ready_at(self, statement: Statement) -> int:
+        return max((self._ready[ref] for ref in statement.operands), default=0)
+
+    def _costly_stores(self) -> dict[Ref, Store]:
+        wanted = self._costly & self._varying
+        return {store.value: store for store in self._kernel.stores if store.value in wanted}
+
+    def _sweep(self, number: int, folds: dict[Ref, Fold], effects: list[Effect]) -> Sweep:
+        return Sweep({}, self._closure([*folds.values(), *effects], number), folds, effects)
+
+    def _closure(self, statements: Iterable[Statement], number: int) -> dict[Ref, Instruction]:
+        needed = {ref for statement in statements for ref in statement.operands}
+        body: dict[Ref, Instruction] = {}
+        for ref in reversed(range(len(self._kernel.instructions))):
+            if ref not in needed:
+                continue
+            body[ref] = instruction = self._kernel.instructions[ref]
+            if ref in self._stored and self._ready[ref] < number:
+                store = self._stored[ref]
+                body[ref] = Load(instruction.dtype, store.buffer, store.offset)
+                self.reloaded.add(store.buffer)
+            elif not isinstance(instruction, Fold):
+                needed.update(instruction.operands)
+        return dict(reversed(body.items()))
+
+    def _hoist(self) -> None:
+        done: set[Ref] = set()
+        for sweep in [*self.sweeps, self.closing]:
+            fixed = sweep.body.keys() - self._varying
+            sweep.before = {r: item for r, item in sweep.body.items() if r in fixed - done}
+            sweep.body = {r: item for r, item in sweep.body.items() if r not in fixed}
+            done |= fixed
+
+
+def without_unread_stores(kernel: Kernel, wanted: Container[Buffer], *, reload: bool) -> Kernel:
+    """Drop the stores that neither a later step nor a later sweep of the kernel reads."""
+    reloaded = Sweeps(kernel, hoist=False, reload=reload).reloaded if kernel.reduced else set()
+    effects = tuple(
+        effect
+        for effect in kernel.effects
+        if not isinstance(effect, Store) or effect.buffer in wanted or effect.buffer in reloaded
+    )
+    return replace(kernel, effects=effects)

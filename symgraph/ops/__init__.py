@@ -1,0 +1,69 @@
+"""The operations, a file for each family. The names here are the public ones, NumPy's mostly."""
+
+from symgraph.graph.variable import METHODS
+from symgraph.ops import indexing, sizes
+from symgraph.ops.arithmetic import (
+    absolute, add, ceil, clip, copysign, divide, divmod, fabs, floor, floor_divide, fmax, fmin,
+    fmod, heaviside, isclose, maximum, minimum, multiply, nan_to_num, negative, positive,
+    reciprocal, remainder, rint, round, sign, square, subtract, trunc,
+)  # fmt: skip
+from symgraph.ops.broadcast import broadcast_arrays, broadcast_to, expand_dims, squeeze
+from symgraph.ops.cast import astype
+from symgraph.ops.cast import promoted as promoted
+from symgraph.ops.creation import (
+    arange, asarray, eye, full, full_like, ones, ones_like, zeros, zeros_like,
+)  # fmt: skip
+from symgraph.ops.identity import stop_gradient
+from symgraph.ops.indexing import take
+from symgraph.ops.join import concatenate, hstack, stack, vstack
+from symgraph.ops.logic import (
+    bitwise_and, bitwise_or, bitwise_xor, equal, gcd, greater, greater_equal, invert, isfinite,
+    isinf, isnan, lcm, left_shift, less, less_equal, logical_and, logical_not, logical_or,
+    logical_xor, not_equal, right_shift, signbit, where,
+)  # fmt: skip
+from symgraph.ops.maths import (
+    arccos, arccosh, arcsin, arcsinh, arctan, arctan2, arctanh, cbrt, cos, cosh, deg2rad, erf,
+    erfc, exp, exp2, expm1, hypot, log, log1p, log2, log10, logaddexp, logaddexp2, power, rad2deg,
+    sin, sinh, sqrt, tan, tanh,
+)  # fmt: skip
+from symgraph.ops.matmul import dot, matmul, outer
+from symgraph.ops.pad import pad
+from symgraph.ops.reduce import (
+    all, any, argmax, argmin, count_nonzero, max, mean, min, prod, std, sum, var,
+)  # fmt: skip
+from symgraph.ops.shape import moveaxis, ravel, reshape, specify_shape, swapaxes, transpose
+
+# NumPy's second names.
+abs, amax, amin, mod, pow, true_divide = absolute, max, min, remainder, power, divide
+acos, acosh, asin, asinh = arccos, arccosh, arcsin, arcsinh
+atan, atan2, atanh = arctan, arctan2, arctanh
+bitwise_not, concat, degrees, radians = invert, concatenate, rad2deg, deg2rad
+
+__all__ = [
+    "abs", "absolute", "acos", "acosh", "add", "all", "amax", "amin", "any", "arange", "arccos",
+    "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "argmax", "argmin", "asarray",
+    "asin", "asinh", "astype", "atan", "atan2", "atanh", "bitwise_and", "bitwise_not",
+    "bitwise_or", "bitwise_xor", "broadcast_arrays", "broadcast_to", "cbrt", "ceil", "clip",
+    "concat", "concatenate", "copysign", "cos", "cosh", "count_nonzero", "deg2rad", "degrees",
+    "divide", "divmod", "dot", "equal", "erf", "erfc", "exp", "exp2", "expand_dims", "expm1",
+    "eye", "fabs", "floor", "floor_divide", "fmax", "fmin", "fmod", "full", "full_like", "gcd",
+    "greater", "greater_equal", "heaviside", "hstack", "hypot", "invert", "isclose", "isfinite",
+    "isinf", "isnan", "lcm", "left_shift", "less", "less_equal", "log", "log1p", "log2", "log10",
+    "logaddexp", "logaddexp2", "logical_and", "logical_not", "logical_or", "logical_xor",
+    "matmul", "max", "maximum", "mean", "min", "minimum", "mod", "moveaxis", "multiply",
+    "nan_to_num", "negative", "not_equal", "ones", "ones_like", "outer", "pad", "positive", "pow",
+    "power", "prod", "rad2deg", "radians", "ravel", "reciprocal", "remainder", "reshape",
+    "right_shift", "rint", "round", "sign", "signbit", "sin", "sinh", "specify_shape", "sqrt",
+    "square", "squeeze", "stack", "std", "stop_gradient", "subtract", "sum", "swapaxes", "take",
+    "tan", "tanh", "transpose", "true_divide", "trunc", "var", "vstack", "where", "zeros",
+    "zeros_like",
+]  # fmt: skip
+
+METHODS.update({name: globals()[name] for name in __all__})
+METHODS.update(
+    as_size=sizes.as_size,
+    shape=sizes.shape_of,
+    size=sizes.count_of,
+    getitem=indexing.getitem,
+    at=indexing.At,
+)

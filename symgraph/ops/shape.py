@@ -1,0 +1,174 @@
+"""Rearranging axes, and stating what is known of their sizes."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symgraph.graph import (
+    Check,
+    Gradients,
+    Node,
+    Shape,
+    Size,
+    TensorType,
+    Variable,
+    Variables,
+    as_variable,
+    operation,
+    sizes,
+)
+from symgraph.graph.types import declared_shape, size_values
+from symgraph.loops.body import Body
+from symgraph.loops.index import Index, reshape_index
+from symgraph.ops.broadcast import inserted, without
+from symgraph.ops.lowering import View
+from symgraph.ops.sizes import Arithmetic, Axes, as_sizes, checked_axes, checked_axis
+
+
+@dataclass(frozen=True)
+class Reshape(View):
+    """The same elements in another shape. The axis `inferred` has no size operand."""
+
+    inferred: int | None = None
+
+    def _shape(self, count: Size, given: Shape) -> Shape:
+        if self.inferred is None:
+            return given
+        rest = sizes.product(given)
+        size = sizes.divide_exactly(count, rest)
+        size = sizes.floor_divide(count, rest) if size is None else size
+        return inserted(given, [self.inferred], [size])
+
+    def infer(self, x: TensorType, *given: TensorType) -> TensorType:
+        return TensorType(self._shape(x.size, size_values(given)), x.dtype)
+
+    def checks(self, x: TensorType, *given: TensorType) -> Iterable[Check]:
+        for size in size_values(given):
+            yield Check.at_least(size, 0, "a size is negative; only a plain -1 is inferred")
+        wanted = [size if isinstance(size, int) else "?" for size in size_values(given)]
+        if self.inferred is not None:
+            wanted.insert(self.inferred, -1)
+        message = f"the elements do not fill the shape {sizes.show_shape(wanted)}"
+        yield Check.equal(x.size, self.infer(x, *given).size, message)
+
+    def reference(self, x: np.ndarray, *given: np.ndarray) -> np.ndarray:
+        return x.reshape(self._shape(x.size, tuple(map(int, given))))  # type: ignore[arg-type]
+
+    def grad(self, inputs: Variables, outputs: Variables, seeds: Variables) -> Gradients:
+        return [Reshape()(seeds[0], *inputs[0].shape)]
+
+    def source_index(self, body: Body, node: Node, index: Index) -> Index:
+        return reshape_index(index, node.outputs[0].type.shape, node.inputs[0].type.shape)
+
+    def keeps_memory(self, node: Node) -> bool:
+        return True
+
+
+@dataclass(frozen=True)
+class Transpose(View):
+    axes: tuple[int, ...]
+
+    @property
+    def inverse(self) -> tuple[int, ...]:
+        return tuple(self.axes.index(axis) for axis in range(len(self.axes)))
+
+    def infer(self, x: TensorType) -> TensorType:
+        return TensorType([x.shape[axis] for axis in self.axes], x.dtype)
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        return x.transpose(self.axes)
+
+    def grad(self, inputs: Variables, outputs: Variables, seeds: Variables) -> Gradients:
+        return [Transpose(self.inverse)(seeds[0])]
+
+    def source_index(self, body: Body, node: Node, index: Index) -> Index:
+        return tuple(index[axis] for axis in self.inverse)
+
+    def keeps_memory(self, node: Node) -> bool:
+        moved = [axis for axis in self.axes if node.inputs[0].type.shape[axis] != 1]
+        return moved == sorted(moved)
+
+
+@dataclass(frozen=True)
+class SpecifyShape(View, Arithmetic):
+    """Asserts the sizes given as ints or names, and forgets those given as None.
+
+    The compiler removes it when it binds sizes, so it has no lowering.
+    """
+
+    shape: tuple[int | str | None, ...]
+
+    def infer(self, x: TensorType) -> TensorType:
+        pairs = zip(x.shape, self.shape, declared_shape(self.shape), strict=True)
+        return TensorType([sizes.hidden(old) if s is None else new for old, s, new in pairs], x.dtype)
+
+    def checks(self, x: TensorType) -> Iterable[Check]:
+        message = f"expected the shape {self.shape}"
+        yield Check.equal(x.ndim, len(self.shape), message)
+        for actual, stated, size in zip(x.shape, self.shape, declared_shape(self.shape), strict=True):
+            if stated is not None:
+                yield Check.equal(size, actual, message)
+
+    def on_sizes(self, x: Size) -> Size:
+        return x
+
+    def grad(self, inputs: Variables, outputs: Variables, seeds: Variables) -> Gradients:
+        return [Reshape()(seeds[0], *inputs[0].shape)]
+
+
+@operation
+def specify_shape(x: Any, shape: Sequence[int | str | None]) -> Variable:
+    """`x` under a declared shape: an int or a name is checked, and None forgets a size."""
+    stated = [size if isinstance(size, int) else size.atom for size in declared_shape(shape)]
+    return SpecifyShape(tuple(getattr(size, "name", size) for size in stated))(x)
+
+
+@operation
+def reshape(a: Any, shape: Any) -> Variable:
+    """The same elements in another shape, of which one size may be -1."""
+    given = as_sizes(shape)
+    inferred = [axis for axis, size in enumerate(given) if isinstance(size, int) and size == -1]
+    if len(inferred) > 1:
+        raise ValueError("only one size can be -1")
+    return Reshape(*inferred)(a, *without(given, inferred))
+
+
+@operation
+def ravel(a: Any) -> Variable:
+    """The elements as one axis."""
+    return reshape(a, -1)
+
+
+@operation
+def transpose(a: Any, axes: Axes = None) -> Variable:
+    """Permute the axes; by default reverse them."""
+    x = as_variable(a)
+    order = tuple(reversed(range(x.ndim))) if axes is None else checked_axes(axes, x.ndim)
+    if len(order) != x.ndim:
+        raise ValueError(f"{axes} does not name each of the {x.ndim} axes")
+    return x if order == tuple(range(x.ndim)) else Transpose(order)(x)
+
+
+@operation
+def swapaxes(a: Any, axis1: int, axis2: int) -> Variable:
+    """Exchange two axes."""
+    x = as_variable(a)
+    order = list(range(x.ndim))
+    first, second = checked_axis(axis1, x.ndim), checked_axis(axis2, x.ndim)
+    order[first], order[second] = second, first
+    return transpose(x, order)
+
+
+@operation
+def moveaxis(a: Any, source: int | Sequence[int], destination: int | Sequence[int]) -> Variable:
+    """Move axes to new positions; the others keep their order."""
+    x = as_variable(a)
+    sources, destinations = checked_axes(source, x.ndim), checked_axes(destination, x.ndim)
+    if len(sources) != len(destinations):
+        raise ValueError("source and destination must name as many axes")
+    order = list(without(range(x.ndim), sources))
+    for position, axis in sorted(zip(destinations, sources, strict=True)):
+        order.insert(position, axis)
+    return transpose(x, order)

@@ -1,0 +1,105 @@
+"""Slices along one axis, read or replaced. Their bounds are sizes, so they may be symbolic."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symgraph.graph import Check, Gradients, Node, Size, TensorType, Variables, sizes
+from symgraph.graph.sizes import if_negative, maximum, minimum
+from symgraph.graph.types import size_values
+from symgraph.loops.body import Body
+from symgraph.loops.index import Index
+from symgraph.loops.instructions import Ref
+from symgraph.ops.creation import zeros_like
+from symgraph.ops.lowering import Inlined, View
+
+
+@dataclass(frozen=True)
+class Window(Inlined):
+    """Positions along `axis`, from two size operands that mean what a slice's bounds do.
+
+    With no `step`, the first is the index of a single position, which must exist.
+    """
+
+    axis: int
+    step: int | None
+
+    def span(self, x: TensorType, bounds: Iterable[TensorType]) -> tuple[Size, Size]:
+        """The first position and the number of positions."""
+        size, (start, stop) = x.shape[self.axis], size_values(bounds)
+        if self.step is None:
+            return if_negative(start, start + size, start), 1
+        if self.step > 0:
+            first = if_negative(start, maximum(start + size, 0), start)
+            end = if_negative(stop, stop + size, minimum(stop, size))
+            return first, maximum(sizes.ceil_divide(end - first, self.step), 0)
+        first = if_negative(start, start + size, minimum(start, size - 1))
+        end = if_negative(stop, maximum(stop + size, -1), stop)
+        return first, maximum(sizes.ceil_divide(first - end, -self.step), 0)
+
+    def checks(self, x: TensorType, *others: TensorType) -> Iterable[Check]:
+        if self.step is None:
+            size, (index, _) = x.shape[self.axis], size_values(others[-2:])
+            named = f"index {index}" if isinstance(index, int) else "an index"
+            message = f"{named} is out of bounds for axis {self.axis}"
+            yield Check.at_least(size - 1, index, message, IndexError)
+            yield Check.at_least(index, -size, message, IndexError)
+
+    def _at(self, items: tuple[Size, ...], item: Size) -> tuple[Size, ...]:
+        return (*items[: self.axis], item, *items[self.axis + 1 :])
+
+    def _numpy_key(self, start: np.ndarray, stop: np.ndarray) -> tuple[Any, ...]:
+        window = [int(start)] if self.step is None else slice(int(start), int(stop), self.step)
+        return (*[slice(None)] * self.axis, window)
+
+
+@dataclass(frozen=True)
+class Slice(Window, View):
+    def infer(self, x: TensorType, *bounds: TensorType) -> TensorType:
+        return TensorType(self._at(x.shape, self.span(x, bounds)[1]), x.dtype)
+
+    def reference(self, x: np.ndarray, *bounds: np.ndarray) -> np.ndarray:
+        return x[self._numpy_key(*bounds)]
+
+    def grad(self, inputs: Variables, outputs: Variables, seeds: Variables) -> Gradients:
+        return [UpdateSlice(self.axis, self.step)(zeros_like(inputs[0]), seeds[0], *inputs[1:])]
+
+    def source_index(self, body: Body, node: Node, index: Index) -> Index:
+        first, _ = self.span(node.inputs[0].type, [bound.type for bound in node.sizes])
+        return self._at(index, first + index[self.axis] * (self.step or 1))
+
+
+@dataclass(frozen=True)
+class UpdateSlice(Window):
+    """The first input with the window replaced by the second, which has the window's shape."""
+
+    array_inputs = 2
+
+    def infer(self, x: TensorType, *_: TensorType) -> TensorType:
+        return TensorType(x.shape, x.dtype)
+
+    def reference(self, x: np.ndarray, values: np.ndarray, *bounds: np.ndarray) -> np.ndarray:
+        result = x.copy()
+        result[self._numpy_key(*bounds)] = values
+        return result
+
+    def grad(self, inputs: Variables, outputs: Variables, seeds: Variables) -> Gradients:
+        _, values, *bounds = inputs
+        inside = Slice(self.axis, self.step)(seeds[0], *bounds)
+        return [self(seeds[0], zeros_like(values), *bounds), inside]
+
+    @property
+    def cost(self) -> int:
+        return 1
+
+    def element(self, body: Body, node: Node, index: Index) -> Ref:
+        x, values, *bounds = node.inputs
+        first, count = self.span(x.type, [bound.type for bound in bounds])
+        step = self.step or 1
+        distance = (index[self.axis] - first) * (1 if step > 0 else -1)
+        position = sizes.floor_divide(distance, abs(step))
+        guards = [distance, count - 1 - position, -sizes.remainder(distance, abs(step))]
+        inner = self._at(index, position if count != 1 else 0)
+        return body.choose(guards, x.dtype, lambda: body.read(values, inner), body.read(x, index))

@@ -1,0 +1,50 @@
+"""Replacing variables in a graph."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from symgraph.graph import Constant, Strength, Variable, as_variable, dtypes, operation, rebuild
+from symgraph.ops.cast import converted
+from symgraph.ops.shape import SpecifyShape
+from symgraph.ops.sizes import as_size
+
+Pairs = Mapping[Variable, Any] | Iterable[tuple[Variable, Any]]
+
+
+def as_mapping(pairs: Pairs | None, role: str) -> dict[Variable, Any]:
+    """A dict or pairs of variables and values, as a dict."""
+    mapping: dict[Variable, Any] = {}
+    for variable, value in pairs.items() if isinstance(pairs, Mapping) else pairs or ():
+        if not isinstance(variable, Variable):
+            raise TypeError(f"the keys of {role} must be variables, not {type(variable).__name__}")
+        if variable in mapping:
+            raise ValueError(f"{variable!r} appears twice in {role}")
+        mapping[variable] = value
+    return mapping
+
+
+def _stand_in(old: Variable, value: Any) -> Variable:
+    """`value`, checked against the type of `old`, behind a node of its own.
+
+    That node keeps `old` distinct for a gradient even where the replacement is used elsewhere.
+    """
+    if not isinstance(value, Variable):
+        value = Constant(dtypes.coerce(value, old.dtype).copy())
+    elif value.strength is Strength.WEAK and dtypes.category(value.dtype) <= dtypes.category(old.dtype):
+        value = converted(value, old.dtype)
+    if value.dtype != old.dtype or value.ndim != old.ndim:
+        raise TypeError(f"{old!r} cannot be replaced by {value!r}; the dtype and rank must agree")
+    if old.type.value is not None:
+        return as_size(value)
+    return SpecifyShape(tuple(s if isinstance(s, int) else None for s in old.type.shape))(value)
+
+
+@operation
+def substitute(outputs: Any, replacements: Pairs) -> Any:
+    """A variable or a list of them, with all the replacements made at once."""
+    mapping = as_mapping(replacements, "the replacements")
+    is_list = isinstance(outputs, (list, tuple))
+    roots = [as_variable(root) for root in (outputs if is_list else [outputs])]
+    if mapping:
+        roots = rebuild(roots, {old: _stand_in(old, new) for old, new in mapping.items()})
+    return roots if is_list else roots[0]

@@ -1,0 +1,132 @@
+"""Applies rules from the leaves up, and merges equal nodes as it rebuilds the graph."""
+
+from collections import Counter
+from collections.abc import Collection, Hashable, Sequence
+
+from symgraph.graph import Constant, Node, Variable, dtypes, nodes_in_order
+from symgraph.graph.origin import building
+from symgraph.graph.traversal import depth_first
+from symgraph.ops.broadcast import with_axes
+from symgraph.rewrites.rules import Rule, sizes_of
+
+_LARGEST_MERGED_CONSTANT = 1 << 16  # Bytes. Larger ones are rarely repeated.
+
+
+class Rewriter:
+    """One pass over a graph, until no rule applies anywhere.
+
+    `watched` variables keep an identity of their own, and `bypassed` collects those of them that
+    a rule has found a way around. No rule may go around one that is `kept`.
+    """
+
+    def __init__(
+        self,
+        rules: Sequence[Rule],
+        watched: Collection[Variable] = (),
+        kept: Collection[Variable] = (),
+    ) -> None:
+        self.bypassed: set[Variable] = set()
+        self._rules = rules
+        self._rules_for: dict[Hashable, list[Rule]] = {}
+        self._kept = set(kept)
+        self._watched = {variable: variable for variable in (*watched, *kept)}  # New to old.
+        self._final: dict[Variable, Variable] = {}
+        self._merged: dict[Hashable, Sequence[Variable]] = {}
+        self._uses: Counter[Variable] = Counter()
+
+    def run(self, roots: Sequence[Variable]) -> list[Variable]:
+        self._uses.update([*roots, *(v for node in nodes_in_order(roots) for v in node.arrays)])
+        replacements: dict[Variable, tuple[Hashable, Variable]] = {}
+        stack = list(reversed(roots))
+        while stack:
+            variable = stack[-1]
+            if variable in self._final:
+                stack.pop()
+            elif variable in replacements:
+                key, replacement = replacements.pop(variable)
+                self._finish([variable], key, [self._final[replacement]])
+            elif variable.node is None:
+                self._finish([variable], self._leaf_key(variable), [variable])
+            elif waiting := [v for v in variable.node.inputs if v not in self._final]:
+                stack.extend(reversed(waiting))
+            elif found := self._visit(variable.node):
+                replacements[variable] = found
+                stack.append(found[1])
+        return [self._final[root] for root in roots]
+
+    def _visit(self, old: Node) -> tuple[Hashable, Variable] | None:
+        """Finish a node whose inputs are final, or return what must be finished in its place."""
+        inputs = [self._final[variable] for variable in old.inputs]
+        is_watched = any(output in self._watched for output in old.outputs)
+        key = old if is_watched else (old.op.identity, *map(id, inputs))
+        if key in self._merged:
+            self._finish(old.outputs, key, self._merged[key])
+            return None
+        node = old.with_inputs(inputs)
+        replacement = self._replacement(node, must_be_new=is_watched)
+        if replacement is None:
+            self._finish(old.outputs, key, node.outputs)
+            return None
+        if is_watched:
+            self._watched[replacement] = self._watched[old.outputs[0]]
+        return key, replacement
+
+    def _leaf_key(self, leaf: Variable) -> Hashable:
+        is_small = isinstance(leaf, Constant) and leaf.value.nbytes <= _LARGEST_MERGED_CONSTANT
+        if isinstance(leaf, Constant) and is_small and leaf not in self._watched:
+            return leaf.type, leaf.value.tobytes()
+        return id(leaf)
+
+    def _finish(self, old: Sequence[Variable], key: Hashable, new: Sequence[Variable]) -> None:
+        for before, after in zip(old, self._merged.setdefault(key, new), strict=True):
+            self._final[before] = self._final[after] = after
+            if before is not after:
+                self._uses[after] += self._uses[before]
+                if before in self._watched:
+                    self._watched[after] = self._watched[before]
+
+    def _replacement(self, node: Node, must_be_new: bool) -> Variable | None:
+        kind = type(node.op), node.op.label
+        if kind not in self._rules_for:
+            self._rules_for[kind] = [rule for rule in self._rules if rule.matches(node.op)]
+        if not self._rules_for[kind] or len(node.outputs) > 1:
+            return None
+        [output] = node.outputs
+        with building(node.origin, node.inputs):
+            for rule in self._rules_for[kind]:
+                new = rule.apply(output, *node.inputs)
+                if new is None or (must_be_new and new in self._final):
+                    continue
+                if output.ndim and not new.ndim:
+                    new = with_axes(new, dict(enumerate(sizes_of(output))))
+                assert (new.dtype, new.ndim) == (output.dtype, output.ndim), rule.name
+                if self._permits(rule, node, new):
+                    return new
+        return None
+
+    def _permits(self, rule: Rule, node: Node, new: Variable) -> bool:
+        if not self._watched and not rule.needs_sole_use:
+            return True
+        skipped = self._skipped(node, new)
+        if rule.needs_sole_use and any(v.node and self._uses[v] > 1 for v in skipped):
+            return False
+        watched = {self._watched[variable] for variable in skipped if variable in self._watched}
+        if not self._kept.isdisjoint(watched):
+            return False
+        self.bypassed |= watched
+        return True
+
+    def _skipped(self, node: Node, new: Variable) -> list[Variable]:
+        """The floats that `node` is computed through and `new` is not."""
+        still_used = set(
+            depth_first([new], lambda v: v.node.inputs if v.node and v not in self._final else ())
+        )
+
+        def unused(variables: Sequence[Variable]) -> list[Variable]:
+            return [v for v in variables if v not in still_used and dtypes.is_float(v.dtype)]
+
+        return depth_first(unused(node.arrays), lambda v: unused(v.node.arrays) if v.node else ())
+
+
+def rewrite(roots: Sequence[Variable], rules: Sequence[Rule]) -> list[Variable]:
+    return Rewriter(rules).run(roots)
