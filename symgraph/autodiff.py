@@ -60,7 +60,9 @@ class Gradient(Op):
 
 
 def _listed(values: Any) -> list[Any]:
-    return list(values) if isinstance(values, Iterable) and not hasattr(values, "ndim") else [values]
+    return (
+        list(values) if isinstance(values, Iterable) and not hasattr(values, "ndim") else [values]
+    )
 
 
 def _floats(values: Any, role: str) -> list[Variable]:
@@ -198,6 +200,8 @@ def _expanded(roots: Variables, chosen: Collection[Variable]) -> list[Variable]:
             # A node of its own for each, since an outer gradient may be taken with respect to it.
             current.update({out: Reshape()(known[cost][v], *v.shape) for out, v in now.items()})
             if later:
-                rest = Gradient(len(outputs), len(later))(*outputs, *seeds, *later.values(), *leaves)
+                rest = Gradient(len(outputs), len(later))(
+                    *outputs, *seeds, *later.values(), *leaves
+                )
                 current.update(zip(later, _listed(rest), strict=True))
     return [current.get(root, root) for root in roots]

@@ -100,7 +100,7 @@ class Node:
         self.origin = origin
         self.checks = tuple(self._open_checks())
         types = op._output_types(self.inputs)
-        self.outputs = tuple(
+        self.outputs: tuple[Variable, ...] = tuple(
             Variable(type_, origin, op._strength(self.inputs, type_))
             for type_ in ([types] if isinstance(types, TensorType) else types)
         )

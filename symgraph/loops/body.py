@@ -61,7 +61,9 @@ class Body(ABC):
         finally:
             self.guards = outer
         for guard in guards:
-            value = self.compute("{0} >= 0 ? {1} : {2}", dtype, self.position(guard), value, outside)
+            value = self.compute(
+                "{0} >= 0 ? {1} : {2}", dtype, self.position(guard), value, outside
+            )
         return value
 
     @contextmanager

@@ -75,7 +75,9 @@ class Sweeps:
 
     def _is_varying(self, statement: Statement) -> bool:
         is_inherited = not self._varying.isdisjoint(statement.operands)
-        return is_inherited or self._kernel.is_per_element(statement)
+        accumulates = isinstance(statement, Store) and statement.combiner is not None
+        is_own = self._kernel.is_per_element(statement)
+        return is_inherited or is_own or (accumulates and bool(self._kernel.reduced))
 
     def _ready_at(self, statement: Statement) -> int:
         return max((self._ready[ref] for ref in statement.operands), default=0)

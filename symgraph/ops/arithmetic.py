@@ -91,7 +91,7 @@ absolute = ScalarFunction(
     on_sizes=lambda x: sizes.maximum(x, -x),
 )
 fabs = ScalarFunction("fabs", np.fabs, "fabs({0})", absolute.derivative, computes_in=floating)
-sign = ScalarFunction(
+sign: ScalarFunction = ScalarFunction(
     "sign", np.sign, "{0} != {0} ? {0} : ({0} > 0) - ({0} < 0)", computes_in=not_boolean
 )
 copysign = ScalarFunction(
@@ -134,7 +134,7 @@ def _rounding(reference: np.ufunc) -> ScalarFunction:
 floor = _rounding(np.floor)
 ceil = _rounding(np.ceil)
 trunc = _rounding(np.trunc)
-rint = ScalarFunction("rint", np.rint, "rint({0})", computes_in=floating)
+rint: ScalarFunction = ScalarFunction("rint", np.rint, "rint({0})", computes_in=floating)
 
 
 def _to_winner(g: Variable, result: Variable, a: Variable, b: Variable) -> tuple[Variable, ...]:

@@ -170,7 +170,9 @@ def broadcast_to(array: Any, shape: Any) -> Variable:
     x = stretched(x, {axis: sizes[axis] for axis in growing}, len(sizes))
     for axis in without(range(len(sizes)), growing):
         if not (isinstance(sizes[axis], int) and x.type.shape[axis] == sizes[axis]):
-            x = AssertSize(axis, f"axis {axis} does not broadcast to the shape wanted")(x, sizes[axis])
+            x = AssertSize(axis, f"axis {axis} does not broadcast to the shape wanted")(
+                x, sizes[axis]
+            )
     return x
 
 

@@ -47,8 +47,8 @@ class Cast(Inlined, Arithmetic):
     def _strength(self, inputs: Variables, output: TensorType) -> Strength:
         return super()._strength(inputs, output) if self.implicit else Strength.FIRM
 
-    def on_sizes(self, x: Size) -> Size | None:
-        return x if self.dtype in (dtypes.INT32, dtypes.INT64) else None
+    def on_sizes(self, inputs: Sequence[Size]) -> Size | None:
+        return inputs[0] if self.dtype in (dtypes.INT32, dtypes.INT64) else None
 
     def reference(self, x: np.ndarray) -> np.ndarray:
         return x.astype(self.dtype)

@@ -32,7 +32,7 @@ class Iota(Inlined):
         yield Check.at_least(size_values([count])[0], 0, "a size is negative")
 
     def reference(self, count: np.ndarray) -> np.ndarray:
-        return np.arange(count)
+        return np.arange(int(count))
 
     def element(self, body: Body, node: Node, index: Index) -> Ref:
         return body.position(index[0])
@@ -98,7 +98,7 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Va
     bounds = start, stop, step
     is_symbolic = any(isinstance(bound, Variable) for bound in bounds)
     if not is_symbolic and not all(isinstance(bound, int) for bound in bounds):
-        return constant(np.arange(start, stop, step, dtype))
+        return constant(np.arange(start, stop, step, dtype=dtype))
     start, stop, step = map(as_size, bounds)
     return asarray(Iota()(maximum(-((start - stop) // step), 0)) * step + start, dtype)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -128,7 +128,7 @@ class Elementwise(Inlined, Arithmetic):
         shape = [best_known(*sizes) for sizes in zip(*shapes, strict=True)]
         dtype = dtypes.BOOL if self.function.is_predicate else inputs[-1].dtype
         sizes = size_values(inputs)
-        return TensorType(shape, dtype, self.on_sizes(*sizes) if len(sizes) == len(inputs) else None)
+        return TensorType(shape, dtype, self.on_sizes(sizes) if len(sizes) == len(inputs) else None)
 
     def checks(self, *inputs: TensorType) -> Iterable[Check]:
         shapes = [x.shape for x in inputs if x.ndim]
@@ -136,7 +136,7 @@ class Elementwise(Inlined, Arithmetic):
             if shape != shapes[0]:
                 yield from Check.same_shape(shapes[0], shape, NO_BROADCAST)
 
-    def on_sizes(self, *inputs: Size) -> Size | None:
+    def on_sizes(self, inputs: Sequence[Size]) -> Size | None:
         return self.function.on_sizes(*inputs) if self.function.on_sizes else None
 
     def reference(self, *inputs: np.ndarray) -> np.ndarray:

@@ -65,8 +65,7 @@ class Gather(View):
         return [Scatter("Sum")(zeros_like(inputs[0]), seeds[0], *inputs[1:])]
 
     def repeats(self, node: Node, operand: Variable) -> bool:
-        # Few elements of the source may be read, so it is not worth storing.
-        return operand is not node.inputs[0] and node.outputs[0].ndim > operand.ndim
+        return operand is node.inputs[0] or node.outputs[0].ndim > operand.ndim
 
     def source_index(self, body: Body, node: Node, index: Index) -> Index:
         rank = node.inputs[1].ndim

@@ -1,5 +1,6 @@
 """Ops that leave values as they are."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,8 +20,8 @@ class Copy(View, Arithmetic):
     def infer(self, x: TensorType) -> TensorType:
         return TensorType(x.shape, x.dtype)
 
-    def on_sizes(self, x: Size) -> Size:
-        return x
+    def on_sizes(self, inputs: Sequence[Size]) -> Size:
+        return inputs[0]
 
     def reference(self, x: np.ndarray) -> np.ndarray:
         return x

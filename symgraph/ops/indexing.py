@@ -69,7 +69,9 @@ class Selection:
             return x
         start, stop = (0, dim(x, axis)) if step > 0 else (-1, -1 - dim(x, axis))
         start = start if item.start is None else _clamped(item.start)
-        return self._window(x, axis, step, start, stop if item.stop is None else _clamped(item.stop))
+        return self._window(
+            x, axis, step, start, stop if item.stop is None else _clamped(item.stop)
+        )
 
     def _window(self, x: Variable, axis: int, step: int | None, *bounds: Any) -> Variable:
         self._undo.append(lambda new: UpdateSlice(axis, step)(x, new, *bounds))

@@ -86,7 +86,7 @@ right_shift = _on_integers(np.right_shift)
 gcd = _on_integers(np.gcd)
 lcm = _on_integers(np.lcm)
 
-select = ScalarFunction(
+select: ScalarFunction = ScalarFunction(
     "where",
     np.where,
     "{0} ? {1} : {2}",

@@ -1,6 +1,7 @@
 """The ways in which an op becomes loops. The other way to native code is `COp`."""
 
 from collections.abc import Iterable
+from typing import ClassVar
 
 from symgraph.graph import Node, Op, Variable
 from symgraph.loops.body import Body, Piece
@@ -45,7 +46,7 @@ class Inlined(Looped):
 class View(Inlined):
     """An op that selects or rearranges the elements of its first input."""
 
-    array_inputs = 1
+    array_inputs: ClassVar[int | None] = 1
 
     def source_index(self, body: Body, node: Node, index: Index) -> Index:
         """Where in the first input the element at `index` comes from."""

@@ -60,13 +60,13 @@ logaddexp = _real(
 logaddexp2 = _real(
     np.logaddexp2, "logaddexp2({0}, {1})", lambda g, y, a, b: _log_sum_shares(g, a, b, _LN2)
 )
-sigmoid = _real(_sigmoid, "sigmoid({0})", lambda g, y, x: g * (y * sigmoid(-x)))
+sigmoid: ScalarFunction = _real(_sigmoid, "sigmoid({0})", lambda g, y, x: g * (y * sigmoid(-x)))
 softplus = _real(_softplus, "softplus({0})", lambda g, y, x: g * sigmoid(x))
 erf = _real(_erf, "erf({0})", lambda g, y, x: g * exp(-square(x)) * (2 / math.sqrt(math.pi)))
 erfc = _real(_erfc, "erfc({0})", lambda g, y, x: g * exp(-square(x)) * (-2 / math.sqrt(math.pi)))
 
 sin = _real(np.sin, "sin({0})", lambda g, y, x: g * cos(x))
-cos = _real(np.cos, "cos({0})", lambda g, y, x: -g * sin(x))
+cos: ScalarFunction = _real(np.cos, "cos({0})", lambda g, y, x: -g * sin(x))
 tan = _real(np.tan, "tan({0})", lambda g, y, x: g * (1 + square(y)))
 arcsin = _real(np.arcsin, "asin({0})", lambda g, y, x: g / sqrt((1 - x) * (1 + x)))
 arccos = _real(np.arccos, "acos({0})", lambda g, y, x: -g / sqrt((1 - x) * (1 + x)))
@@ -78,13 +78,17 @@ arctan2 = _real(
 )
 hypot = _real(np.hypot, "hypot({0}, {1})", lambda g, y, a, b: (g * (a / y), g * (b / y)))
 sinh = _real(np.sinh, "sinh({0})", lambda g, y, x: g * cosh(x))
-cosh = _real(np.cosh, "cosh({0})", lambda g, y, x: g * sinh(x))
+cosh: ScalarFunction = _real(np.cosh, "cosh({0})", lambda g, y, x: g * sinh(x))
 tanh = _real(np.tanh, "tanh({0})", lambda g, y, x: g * (1 - square(y)))
 arcsinh = _real(np.arcsinh, "asinh({0})", lambda g, y, x: g / hypot(x, 1))
 arccosh = _real(np.arccosh, "acosh({0})", lambda g, y, x: g / (sqrt(x - 1) * sqrt(x + 1)))
 arctanh = _real(np.arctanh, "atanh({0})", lambda g, y, x: g / ((1 - x) * (1 + x)))
-deg2rad = _real(np.deg2rad, "{0} * {T}(0.017453292519943295)", lambda g, y, x: deg2rad(g), False)
-rad2deg = _real(np.rad2deg, "{0} * {T}(57.29577951308232)", lambda g, y, x: rad2deg(g), False)
+deg2rad: ScalarFunction = _real(
+    np.deg2rad, "{0} * {T}(0.017453292519943295)", lambda g, y, x: deg2rad(g), False
+)
+rad2deg: ScalarFunction = _real(
+    np.rad2deg, "{0} * {T}(57.29577951308232)", lambda g, y, x: rad2deg(g), False
+)
 
 
 class Power(ScalarFunction):

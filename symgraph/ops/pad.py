@@ -57,7 +57,7 @@ def _per_side(values: Any, ndim: int, what: str) -> np.ndarray:
     """NumPy's shorthands (one value, a pair, a pair per axis) as an array of `ndim` pairs."""
 
     def boxed(item: Any) -> Any:
-        if isinstance(item, (list, tuple, np.ndarray)) and getattr(item, "ndim", 1):
+        if isinstance(item, (list, tuple)) or (isinstance(item, np.ndarray) and item.ndim):
             return np.stack([boxed(part) for part in item])
         box = np.empty((), object)
         box[()] = item
@@ -70,7 +70,9 @@ def _per_side(values: Any, ndim: int, what: str) -> np.ndarray:
 
 
 @operation
-def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Variable:
+def pad(
+    array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0
+) -> Variable:
     """Extend each axis. `mode` is "constant", "edge", "reflect", "symmetric" or "wrap"."""
     if mode != "constant" and mode not in _SOURCES:
         raise ValueError(f"mode {mode!r} is not one of constant, {', '.join(_SOURCES)}")

@@ -61,7 +61,7 @@ def _folding(node: Node, combiner: str, axes: AxisTuple, parts: Size | None) -> 
         if reduced:
             value = body.add(Fold(x.dtype, combiner, value))
         part = () if parts is None else (Expr.of(PART),)
-        body.write(node.outputs[0], (*part, *without(index, axes)), value)
+        body.write(node.outputs[0], (*without(index, axes), *part), value)
 
     x = node.inputs[0]
     reduced = tuple(axis for axis in axes if x.type.shape[axis] != 1)
@@ -70,14 +70,14 @@ def _folding(node: Node, combiner: str, axes: AxisTuple, parts: Size | None) -> 
 
 @dataclass(frozen=True)
 class PartialReduce(Looped):
-    """A reduction in a number of parts, which lie along a new first axis."""
+    """A reduction in a number of parts, which lie along a new last axis."""
 
     whole: Reduce
 
     array_inputs = 1
 
     def infer(self, x: TensorType, parts: TensorType) -> TensorType:
-        return TensorType((*size_values([parts]), *without(x.shape, self.whole.axes)), x.dtype)
+        return TensorType((*without(x.shape, self.whole.axes), *size_values([parts])), x.dtype)
 
     def pieces(self, node: Node) -> Iterable[Piece]:
         yield _folding(node, type(self.whole).__name__, self.whole.axes, node.inputs[1].type.value)
@@ -85,7 +85,7 @@ class PartialReduce(Looped):
 
 @dataclass(frozen=True)
 class Sum(Reduce):
-    def reference(self, x: np.ndarray) -> np.ndarray:
+    def reference(self, x: np.ndarray) -> Any:
         return np.sum(x, self.axes, dtypes.FLOAT64 if dtypes.is_float(x.dtype) else x.dtype)
 
     def grad(self, inputs: Variables, outputs: Variables, seeds: Variables) -> Gradients:

@@ -102,17 +102,21 @@ class SpecifyShape(View, Arithmetic):
 
     def infer(self, x: TensorType) -> TensorType:
         pairs = zip(x.shape, self.shape, declared_shape(self.shape), strict=True)
-        return TensorType([sizes.hidden(old) if s is None else new for old, s, new in pairs], x.dtype)
+        return TensorType(
+            [sizes.hidden(old) if s is None else new for old, s, new in pairs], x.dtype
+        )
 
     def checks(self, x: TensorType) -> Iterable[Check]:
         message = f"expected the shape {self.shape}"
         yield Check.equal(x.ndim, len(self.shape), message)
-        for actual, stated, size in zip(x.shape, self.shape, declared_shape(self.shape), strict=True):
+        for actual, stated, size in zip(
+            x.shape, self.shape, declared_shape(self.shape), strict=True
+        ):
             if stated is not None:
                 yield Check.equal(size, actual, message)
 
-    def on_sizes(self, x: Size) -> Size:
-        return x
+    def on_sizes(self, inputs: Sequence[Size]) -> Size:
+        return inputs[0]
 
     def grad(self, inputs: Variables, outputs: Variables, seeds: Variables) -> Gradients:
         return [Reshape()(seeds[0], *inputs[0].shape)]

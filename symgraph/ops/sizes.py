@@ -45,7 +45,7 @@ class ValueOf(Atom):
 class Arithmetic(Op):
     """An op that the host can also apply to sizes."""
 
-    def on_sizes(self, *inputs: Size) -> Size | None:
+    def on_sizes(self, inputs: Sequence[Size]) -> Size | None:
         raise NotImplementedError
 
 
@@ -70,7 +70,11 @@ class AsSize(Op):
     def _output_types(self, inputs: Variables) -> TensorType:
         def operands(variable: Variable) -> Variables:
             node = variable.node
-            if node is None or not isinstance(node.op, Arithmetic) or variable.type.value is not None:
+            if (
+                node is None
+                or not isinstance(node.op, Arithmetic)
+                or variable.type.value is not None
+            ):
                 return ()
             return node.inputs if all(dtypes.is_integer(v.dtype) for v in node.inputs) else ()
 
@@ -80,7 +84,7 @@ class AsSize(Op):
             if isinstance(variable, Constant):
                 value = int(variable.value)
             elif variable.node and isinstance(variable.node.op, Arithmetic) and operands(variable):
-                value = variable.node.op.on_sizes(*(values[v] for v in variable.node.inputs))
+                value = variable.node.op.on_sizes([values[v] for v in variable.node.inputs])
             values[variable] = Expr.of(ValueOf(variable)) if value is None else value
         return _size_type(values[inputs[0]])
 

@@ -30,7 +30,9 @@ def _stand_in(old: Variable, value: Any) -> Variable:
     """
     if not isinstance(value, Variable):
         value = Constant(dtypes.coerce(value, old.dtype).copy())
-    elif value.strength is Strength.WEAK and dtypes.category(value.dtype) <= dtypes.category(old.dtype):
+    elif value.strength is Strength.WEAK and dtypes.category(value.dtype) <= dtypes.category(
+        old.dtype
+    ):
         value = converted(value, old.dtype)
     if value.dtype != old.dtype or value.ndim != old.ndim:
         raise TypeError(f"{old!r} cannot be replaced by {value!r}; the dtype and rank must agree")

@@ -10,7 +10,7 @@ from symgraph.ops.arithmetic import add, divide, multiply, negative, positive, s
 from symgraph.ops.cast import Cast, converted
 from symgraph.ops.logic import select
 from symgraph.ops.lowering import Decomposable, Looped
-from symgraph.ops.maths import exp, log, power, sqrt
+from symgraph.ops.maths import power, sqrt
 from symgraph.rewrites.rules import Phase, either_order, number, operands, rule
 
 
@@ -87,11 +87,6 @@ def absorb_negation(output: Variable, a: Variable, b: Variable) -> Variable | No
     for negated in operands(b, negative):
         return a - negated if operands(output, add) else a + negated
     return None
-
-
-@rule(Phase.CANONICALIZE, log)
-def log_of_exp(output: Variable, x: Variable) -> Variable | None:
-    return next(iter(operands(x, exp)), None)
 
 
 @rule(Phase.CANONICALIZE, select)

@@ -27,7 +27,7 @@ class Rewriter:
     ) -> None:
         self.bypassed: set[Variable] = set()
         self._rules = rules
-        self._rules_for: dict[Hashable, list[Rule]] = {}
+        self._rules_for: dict[tuple[type, str], list[Rule]] = {}
         self._kept = set(kept)
         self._watched = {variable: variable for variable in (*watched, *kept)}  # New to old.
         self._final: dict[Variable, Variable] = {}

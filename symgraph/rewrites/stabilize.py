@@ -54,7 +54,9 @@ def _inner_axes(node: Node) -> list[int | None] | None:
     if isinstance(node.op, Broadcast):
         old = iter(range(len(inner)))
         return [None if axis in node.op.axes else next(old) for axis in range(len(outer))]
-    if isinstance(node.op, Reshape) and [s for s in inner if s != 1] == [s for s in outer if s != 1]:
+    if isinstance(node.op, Reshape) and [s for s in inner if s != 1] == [
+        s for s in outer if s != 1
+    ]:
         old = (axis for axis, size in enumerate(inner) if size != 1)
         return [None if size == 1 else next(old) for size in outer]
     return None
@@ -86,6 +88,11 @@ def _beside_one(x: Variable) -> list[Variable]:
 
 def _negated(x: Variable) -> Variable:
     return (operands(x, negative) or [-x])[0]
+
+
+@rule(Phase.STABILIZE, log)
+def log_of_exp(output: Variable, x: Variable) -> Variable | None:
+    return next(iter(operands(x, exp)), None)
 
 
 @rule(Phase.STABILIZE, log)

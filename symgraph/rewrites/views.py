@@ -19,7 +19,11 @@ def needless_view(output: Variable, x: Variable, *sizes: Variable) -> Variable |
 @rule(Phase.CANONICALIZE, Slice)
 def whole_slice(output: Variable, x: Variable, *bounds: Variable) -> Variable | None:
     op = producer(output, Slice)
-    if op and op.step == 1 and op.span(x.type, [b.type for b in bounds]) == (0, x.type.shape[op.axis]):
+    if (
+        op
+        and op.step == 1
+        and op.span(x.type, [b.type for b in bounds]) == (0, x.type.shape[op.axis])
+    ):
         return x
     return None
 

@@ -1,0 +1,44 @@
+"""symgraph: define a graph, take its gradients, and compile it for the CPU or a GPU."""
+
+from symgraph import nn, ops, optim
+from symgraph.autodiff import grad, vjp
+from symgraph.gradient_check import check_grad
+from symgraph.graph import Check, Op, TensorType, Variable
+from symgraph.graph.leaves import constant, matrix, scalar, shared, tensor, vector
+from symgraph.inspection import pprint
+from symgraph.ops import *  # noqa: F403
+from symgraph.ops.c_op import COp
+from symgraph.ops.substitution import substitute
+from symgraph.runtime.device import Device, Stream, synchronize
+from symgraph.runtime.device_array import DeviceArray
+from symgraph.runtime.function import Function, compile
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "COp",
+    "Check",
+    "Device",
+    "DeviceArray",
+    "Function",
+    "Op",
+    "Stream",
+    "TensorType",
+    "Variable",
+    "check_grad",
+    "compile",
+    "constant",
+    "grad",
+    "matrix",
+    "nn",
+    "optim",
+    "pprint",
+    "scalar",
+    "shared",
+    "substitute",
+    "synchronize",
+    "tensor",
+    "vector",
+    "vjp",
+]
+__all__ += ops.__all__

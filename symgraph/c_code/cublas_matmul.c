@@ -1,0 +1,127 @@
+// Matrix products through cuBLASLt. It counts in columns, so it is asked for c.T = b.T @ a.T.
+
+#section support_code
+
+namespace sg {
+inline int check(cublasStatus_t status, const char* what) {
+  if (status == CUBLAS_STATUS_SUCCESS) return 0;
+  return error(status == CUBLAS_STATUS_ALLOC_FAILED ? MemoryError : RuntimeError, "%s failed: %s",
+               what, cublasLtGetStatusString(status));
+}
+}  // namespace sg
+
+namespace cublas_matmul {
+
+inline cublasLtHandle_t handle() {
+  return static_cast<cublasLtHandle_t>(sg::resource("cublasLt", []() -> void* {
+    cublasLtHandle_t made;
+    return sg::check(cublasLtCreate(&made), "cublasLtCreate") ? nullptr : made;
+  }));
+}
+
+struct Plan {
+  cublasLtMatmulDesc_t product;
+  cublasLtMatrixLayout_t layouts[3];  // Of a, b and c.
+  cublasLtMatmulPreference_t preference;
+  cublasLtMatmulHeuristicResult_t choice;
+  int64_t strides[3];  // From one matrix of the batch to the next, in elements.
+  int64_t batch;       // 0 if there is nothing to multiply.
+  int32_t chunk;       // How many matrices one call takes.
+
+  int init(const sg::Array& a, const sg::Array& b, const sg::Array& c, bool is_double,
+           bool transpose_a, bool transpose_b) {
+    if (a.size() == 0 || b.size() == 0) return 0;
+    batch = c.size() / (c.shape[c.rank - 2] * c.shape[c.rank - 1]);
+    chunk = batch < 65535 ? batch : 65535;  // Its kernels count the batch along a grid's z axis.
+
+    const cudaDataType_t type = is_double ? CUDA_R_64F : CUDA_R_32F;
+    const auto single = sg::options().allow_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+    SG_CHECK(cublasLtMatmulDescCreate(&product, is_double ? CUBLAS_COMPUTE_64F : single, type));
+    const cublasOperation_t first = transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N;
+    const cublasOperation_t second = transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N;
+    SG_CHECK(cublasLtMatmulDescSetAttribute(product, CUBLASLT_MATMUL_DESC_TRANSA, &first, 4));
+    SG_CHECK(cublasLtMatmulDescSetAttribute(product, CUBLASLT_MATMUL_DESC_TRANSB, &second, 4));
+
+    SG_CHECK(cublasLtMatmulPreferenceCreate(&preference));
+    const uint64_t limit = sg::options().workspace_limit, plenty = 32 << 20;
+    SG_CHECK(cublasLtMatmulPreferenceSetAttribute(
+        preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, limit < plenty ? &limit : &plenty, 8));
+
+    const sg::Array* arrays[] = {&a, &b, &c};
+    for (int i = 0; i < 3; i++)
+      if (describe(i, *arrays[i], type)) return 1;
+    if (batch > chunk && expect_alignment(is_double ? 8 : 4)) return 1;
+
+    int found = 0;
+    if (!handle()) return 1;
+    SG_CHECK(cublasLtMatmulAlgoGetHeuristic(handle(), product, layouts[1], layouts[0], layouts[2],
+                                            layouts[2], preference, 1, &choice, &found));
+    if (!found) return sg::error(sg::RuntimeError, "cuBLASLt has no algorithm for these sizes");
+    sg::request_workspace(choice.workspaceSize);
+    return 0;
+  }
+
+  int describe(int i, const sg::Array& array, cudaDataType_t type) {
+    const int64_t rows = array.shape[array.rank - 2], columns = array.shape[array.rank - 1];
+    strides[i] = array.rank > 2 ? rows * columns : 0;
+    SG_CHECK(cublasLtMatrixLayoutCreate(&layouts[i], type, columns, rows, columns));
+    if (batch == 1) return 0;
+    SG_CHECK(cublasLtMatrixLayoutSetAttribute(layouts[i], CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &chunk, 4));
+    SG_CHECK(cublasLtMatrixLayoutSetAttribute(
+        layouts[i], CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &strides[i], 8));
+    return 0;
+  }
+
+  // Buffers are aligned to 256 bytes, as cuBLASLt assumes, but later chunks of a batch are not.
+  int expect_alignment(uint32_t bytes) {
+    for (auto operand :
+         {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+          CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES})
+      SG_CHECK(cublasLtMatmulPreferenceSetAttribute(preference, operand, &bytes, 4));
+    return 0;
+  }
+
+  template <class T> int run(const T* a, const T* b, const sg::Array& c, T scale) {
+    if (batch == 0 && c.size() > 0)
+      SG_CHECK(cudaMemsetAsync(c.data, 0, c.size() * sizeof(T), sg::stream()));
+    const T zero = 0;
+    for (int64_t done = 0; done < batch; done += chunk) {
+      const int64_t first = done + chunk <= batch ? done : batch - chunk;  // The last overlaps.
+      T* result = c.as<T>() + first * strides[2];
+      SG_CHECK(cublasLtMatmul(handle(), product, &scale, b + first * strides[1], layouts[1],
+                              a + first * strides[0], layouts[0], &zero, result, layouts[2], result,
+                              layouts[2], &choice.algo, sg::workspace(), choice.workspaceSize,
+                              sg::stream()));
+    }
+    return 0;
+  }
+
+  void cleanup() {
+    if (preference) cublasLtMatmulPreferenceDestroy(preference);
+    for (auto layout : layouts)
+      if (layout) cublasLtMatrixLayoutDestroy(layout);
+    if (product) cublasLtMatmulDescDestroy(product);
+  }
+};
+
+}  // namespace cublas_matmul
+
+#section support_code_plan
+
+cublas_matmul::Plan matmul;
+
+#section init_code_plan
+
+if (PLAN->matmul.init(INPUT_0, INPUT_1, OUTPUT_0, ITEMSIZE_OUTPUT_0 == 8, PARAMS->transpose_a,
+                      PARAMS->transpose_b))
+  FAIL;
+
+#section cleanup_code_plan
+
+PLAN->matmul.cleanup();
+
+#section code
+
+if (PLAN->matmul.run<DTYPE_OUTPUT_0>(INPUT_0.as<DTYPE_INPUT_0>(), INPUT_1.as<DTYPE_INPUT_1>(),
+                                     OUTPUT_0, PARAMS->scale))
+  FAIL;

@@ -1,0 +1,102 @@
+// The combiners of reductions and scatters, named as in reduce.py.
+#pragma once
+
+#include "arithmetic.h"
+
+namespace sg::scalar {
+
+// A CPU thread adds up long runs by itself, so it keeps float32 sums in double precision.
+// A GPU's many threads each add few terms.
+template <class T> struct Accumulator { using Type = T; };
+template <> struct Accumulator<float16> { using Type = float; };
+#ifndef __CUDACC_RTC__
+template <> struct Accumulator<float> { using Type = double; };
+#endif
+
+template <class T> struct Sum {
+  using Total = typename Accumulator<T>::Type;
+  static SG_INLINE Total identity() { return 0; }
+  static SG_INLINE Total combine(Total a, Total b) {
+    if constexpr (is_float<Total>) return a + b;
+    else return wrapping(a) + wrapping(b);
+  }
+#ifdef __CUDACC_RTC__
+  static SG_INLINE void merge_atomically(T* place, T value) {
+    if constexpr (is_float<T> || sizeof(T) == 4) atomicAdd(place, value);
+    else atomicAdd((unsigned long long*)place, (unsigned long long)value);
+  }
+#endif
+};
+
+template <class T> struct Product {
+  using Total = T;
+  static SG_INLINE Total identity() { return 1; }
+  static SG_INLINE Total combine(Total a, Total b) { return multiply(a, b); }
+};
+
+template <class T> struct Comparable { using Type = T; };
+template <> struct Comparable<float16> { using Type = float; };
+
+template <class T> struct Maximum {
+  using Total = typename Comparable<T>::Type;
+  static SG_INLINE Total identity() { return least<Total>(); }
+  static SG_INLINE Total combine(Total a, Total b) { return maximum(a, b); }
+#ifdef __CUDACC_RTC__
+  static SG_INLINE void merge_atomically(T* place, T value) {
+    static_assert(sizeof(T) == 8 && !is_float<T>, "only int64 is scattered by maximum");
+    atomicMax((long long*)place, (long long)value);
+  }
+#endif
+};
+
+template <class T> struct Minimum {
+  using Total = typename Comparable<T>::Type;
+  static SG_INLINE Total identity() { return greatest<Total>(); }
+  static SG_INLINE Total combine(Total a, Total b) { return minimum(a, b); }
+};
+
+#ifdef __CUDACC_RTC__
+
+// Combines a value over the `blockDim.x` threads of a row and gives each the same result.
+// They are a power of two within one warp, or else the whole block.
+template <class Combiner, class Total> SG_INLINE Total combine_lanes(Total value) {
+  const unsigned lanes = blockDim.x, in_warp = lanes < 32 ? lanes : 32;
+  const unsigned first = (threadIdx.y * lanes) & 31;
+  const unsigned mask = in_warp == 32 ? ~0u : ((1u << in_warp) - 1) << first;
+  for (unsigned distance = in_warp / 2; distance > 0; distance /= 2)
+    value = Combiner::combine(value, Total(__shfl_down_sync(mask, +value, distance, in_warp)));
+  if (lanes <= 32) return Total(__shfl_sync(mask, +value, 0, in_warp));
+
+  __shared__ Total of_warp[32];
+  __syncthreads();  // An earlier use may still be reading.
+  if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = value;
+  __syncthreads();
+  value = of_warp[0];
+  for (unsigned warp = 1; warp < lanes / 32; warp++) value = Combiner::combine(value, of_warp[warp]);
+  return value;
+}
+
+// Takes the position along the innermost remaining axis off a flat position.
+SG_INLINE int64_t take_position(int64_t& flat, int64_t extent) {
+  const int64_t outer = sizes::quotient(flat, extent), position = flat - outer * extent;
+  flat = outer;
+  return position;
+}
+
+#else
+
+// clang-format off
+#define SG_PRAGMA(text) _Pragma(#text)
+#define SG_REDUCTION(name, Combiner, T)                                                    \
+  SG_PRAGMA(omp declare reduction(name : T : omp_out = Combiner<T>::combine(omp_out, omp_in)) \
+            initializer(omp_priv = Combiner<T>::identity()))
+#define SG_REDUCTIONS(T) \
+  SG_REDUCTION(product, Product, T) SG_REDUCTION(maximum, Maximum, T) SG_REDUCTION(minimum, Minimum, T)
+SG_REDUCTIONS(bool) SG_REDUCTIONS(float) SG_REDUCTIONS(double)
+SG_REDUCTIONS(int8_t) SG_REDUCTIONS(int16_t) SG_REDUCTIONS(int32_t) SG_REDUCTIONS(int64_t)
+SG_REDUCTIONS(uint8_t) SG_REDUCTIONS(uint16_t) SG_REDUCTIONS(uint32_t) SG_REDUCTIONS(uint64_t)
+// clang-format on
+
+#endif
+
+}  // namespace sg::scalar

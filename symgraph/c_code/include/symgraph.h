@@ -1,0 +1,91 @@
+// The C interface to compiled modules. Link against the runtime, libsymgraph.so, of their device.
+//
+// Functions that return int give 0 on success; after a failure, sg_last_error() has the reason.
+// `device` is a GPU's number; the CPU runtime ignores it.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#pragma GCC visibility push(default)
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// BEGIN DECLARATIONS, which Python reads too.
+#define SG_MAX_RANK 32
+
+typedef struct {
+  int kind;  // 1 RuntimeError, 2 ValueError, 3 TypeError, 4 IndexError, 5 OverflowError,
+             // 6 MemoryError, 7 NotImplementedError
+  const char* message;
+  // A GPU finds faults in data late. These calls then have invalid results and changed no state.
+  uint64_t first_failed_call, last_failed_call;
+} sg_error;
+
+// A dense array in C order, of the dtype that the graph declares.
+typedef struct {
+  void* data;
+  int rank;
+  int on_device;  // For an argument of a CUDA module: `data` is on the GPU already.
+  int64_t shape[SG_MAX_RANK];
+} sg_array;
+
+// All zero gives the defaults.
+typedef struct {
+  int device;
+  int allow_tf32;
+  int deterministic;
+  int kernels;  // 0 automatic, 1 library, 2 own
+  int limits_workspace;
+  size_t workspace_limit;
+  // Null, or for errors two strings per operation of the graph: its name and its source line.
+  const char* const* origins;
+  int origin_count;
+} sg_options;
+
+typedef struct {
+  uint64_t calls, plans, captures, replays, launches, arena_bytes;
+} sg_statistics;
+
+typedef struct sg_function sg_function;
+
+const sg_error* sg_last_error(void);
+
+// Loads the module in `folder` and runs its init sections. `options` may be null.
+int sg_open(const char* folder, const sg_options* options, sg_function** function);
+void sg_close(sg_function* function);
+
+// Sets the storage of a shared variable, in the device's memory. Updates are written there.
+int sg_bind(sg_function* function, int index, void* data);
+
+// Runs one step. Give each result's memory back with sg_release. `call` may be null.
+int sg_call(sg_function* function, const sg_array* arguments, sg_array* results, uint64_t* call);
+void sg_get_statistics(sg_function* function, sg_statistics* statistics);
+
+// Memory on the device. These are ordered with the calls; sg_download waits for all of them.
+int sg_allocate(int device, size_t bytes, void** data);
+void sg_release(int device, void* data);
+int sg_upload(int device, void* destination, const void* source, size_t bytes);
+int sg_download(int device, void* destination, const void* source, size_t bytes);
+
+// Waits for all queued calls, and reports the first fault that one of them found.
+int sg_synchronize(int device);
+// The same, but returns at once if none of those calls is able to find a fault.
+int sg_check_faults(int device);
+// Waits for the work on all of the device's streams, also those of other libraries.
+int sg_wait_for_all_streams(int device);
+
+// The CUDA stream that calls run on; null on the CPU.
+int sg_compute_stream(int device, void** stream);
+// Makes work queued on `waiting` from now on wait for what is queued on `awaited` by now.
+int sg_order_streams(int device, void* waiting, void* awaited);
+// A mark after the work queued on `stream`, for sg_is_reached, which frees it once it gives 1.
+int sg_mark(int device, void* stream, void** mark);
+int sg_is_reached(int device, void* mark);
+// END DECLARATIONS
+
+#ifdef __cplusplus
+}
+#endif
+#pragma GCC visibility pop

@@ -1,0 +1,125 @@
+// How a generated module describes itself to the runtime. This is no public interface.
+#pragma once
+
+#include <initializer_list>
+
+#include "symgraph.h"
+#include "symgraph_op.h"
+
+namespace sg {
+
+template <class T> using List = std::initializer_list<T>;
+using SizeRef = int;  // A position in the table of sizes.
+
+enum class Place { ARGUMENT, STATE, CONSTANT, RESULT, ARENA };
+
+struct Buffer {
+  Place place;
+  int64_t index;  // Among the arguments, state or results; for a constant, its byte offset.
+  SizeRef bytes;
+  int stage, first_step, last_step;
+};
+
+struct Operand {
+  int buffer;
+  List<SizeRef> shape;
+};
+
+struct Argument {
+  int rank;
+  int buffer;    // -1 if no step reads its elements.
+  bool is_size;  // The host reads its value.
+};
+
+// Each parameter of a generated kernel takes 8 bytes.
+struct Parameter {
+  enum Kind { BUFFER, SIZE, FAULT, FAULT_RECORD } kind;
+  int index;
+};
+union Slot {
+  void* pointer;
+  int64_t integer;
+};
+
+struct Launch {
+  void (*on_host)(const Slot*);
+  const char* on_device;
+  SizeRef grid[3];  // Blocks, and threads along x and y.
+  List<Parameter> parameters;
+};
+
+// The operands of the node whose section is running.
+struct Current {
+  const Array* arrays;
+  const int64_t* sizes;
+  void* plan;
+};
+struct StateBase {
+  Current sg_current;
+};
+
+using Hook = int (*)(StateBase*);
+template <class State, int (State::*method)()> int hook(StateBase* state) {
+  return (static_cast<State*>(state)->*method)();
+}
+
+struct OpCall {
+  Hook init, cleanup, init_plan, cleanup_plan, step;
+  void* (*new_plan)();
+  void (*delete_plan)(void*);
+  int origin;
+  bool capturable;
+  int inputs;
+  List<Operand> operands;  // The inputs, then the outputs.
+  List<SizeRef> sizes;
+};
+template <class Base, class T> Base* create() { return new T(); }
+template <class Base, class T> void destroy(Base* object) { delete static_cast<T*>(object); }
+
+// One of the two is set.
+struct Step {
+  const Launch* launch;
+  const OpCall* op;
+};
+
+struct Measure {
+  int index, buffer;
+};
+
+struct Stage {
+  int steps;
+  List<SizeRef> key;      // The sizes that select a plan.
+  List<Measure> measures;  // What the host reads back afterwards.
+};
+
+struct FaultSite {
+  ErrorKind kind;
+  const char* format;
+  int origin;
+};
+
+struct Program {
+  bool is_gpu, can_fault;
+  Services** services;
+  int (*load)();
+  StateBase* (*new_state)();
+  void (*delete_state)(StateBase*);
+  // Checks and fills in the sizes of all stages up to `stage`. A failure may set `origin`.
+  int (*evaluate)(int stage, const sg_array* arguments, const int64_t* measured, int64_t* table,
+                  int* origin);
+  List<int64_t> sizes;
+  List<Argument> arguments;
+  List<int> state;
+  List<Operand> results;
+  List<Buffer> buffers;
+  List<Step> steps;
+  List<Stage> stages;
+  List<FaultSite> faults;
+};
+
+inline int wrong_size(int argument, int axis, long long actual, long long wanted) {
+  return error(ValueError, "argument %d has size %lld on axis %d, where %lld is expected", argument,
+               actual, axis, wanted);
+}
+
+}  // namespace sg

@@ -1,0 +1,67 @@
+// The CPU as a device. cuda_device.h has the same members.
+#pragma once
+
+#include <pthread.h>
+
+#include <cstdlib>
+#include <cstring>
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
+#include "arena.h"
+#include "errors.h"
+
+namespace sg {
+
+class Device {
+ public:
+  static constexpr bool is_gpu = false;
+
+  // Held while a thread works with the device. The CPU needs nothing.
+  struct Use {
+    explicit Use(Device&) {}
+  };
+
+  static Device& get(int) {
+    static Device& device = *new Device;
+    return device;
+  }
+
+  void* allocate(size_t bytes) {
+    void* data = nullptr;
+    if (posix_memalign(&data, alignment, bytes ? bytes : 1)) throw out_of_memory(bytes, "the host");
+    return data;
+  }
+  void release(void* data) { free(data); }
+  void* allocate_arena(size_t bytes) { return allocate(bytes); }
+  void release_arena(void* data) { free(data); }
+
+  void upload(void* to, const void* from, size_t bytes) { download(to, from, bytes); }
+  void download(void* to, const void* from, size_t bytes) {
+    if (bytes) memcpy(to, from, bytes);
+  }
+
+  void synchronize() {}
+  void check_faults() {}
+  void drain() {}
+  void wait_for_all_streams() {}
+  uint64_t next_call(bool) { return 0; }
+  CUstream_st* compute_stream() { return nullptr; }
+  void order_streams(void*, void*) {}
+  void* mark(void*) { return nullptr; }
+  bool is_reached(void*) { return true; }
+
+  std::recursive_mutex resources_mutex;
+  std::unordered_map<std::string, void*> resources;
+
+ private:
+  Device() {
+#ifdef _OPENMP
+    // A child would wait for ever on OpenMP threads that it has not inherited.
+    pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
+#endif
+  }
+};
+
+}  // namespace sg

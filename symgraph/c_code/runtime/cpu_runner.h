@@ -1,0 +1,48 @@
+// Runs steps on the CPU, one after another. cuda_runner.h has the same members.
+#pragma once
+
+#include "instance.h"
+
+namespace sg {
+
+class Runner : public Backend {
+ public:
+  struct Recording {};  // What a plan keeps to run again. The CPU needs nothing.
+
+  Runner(Instance& instance, const std::string&) : instance_(instance) {}
+
+  FaultRecord* fault_record() override { return &faults_; }
+
+  // Returns memory to release once the call's steps are queued.
+  void* accept(const sg_array* arguments) {
+    for (const Argument& argument : instance_.program.arguments) {
+      if (argument.buffer >= 0) instance_.frame.addresses[argument.buffer] = arguments->data;
+      arguments++;
+    }
+    return nullptr;
+  }
+
+  void run(StageSteps& steps, Recording&) {
+    faults_ = {};
+    for (int number = steps.begin; number < steps.end; number++) {
+      const Step& step = instance_.step(number);
+      if (step.op) {
+        instance_.run_op(*step.op, steps.op_plan(number), steps.stage);
+      } else {
+        slots_.clear();
+        for (const Parameter& parameter : step.launch->parameters)
+          slots_.push_back(instance_.value_of(parameter));
+        step.launch->on_host(slots_.data());
+      }
+      instance_.statistics.launches++;
+      if (faults_.id) throw fault_messages.error_for(faults_);
+    }
+  }
+
+ private:
+  Instance& instance_;
+  FaultRecord faults_ = {};
+  std::vector<Slot> slots_;
+};
+
+}  // namespace sg

@@ -1,0 +1,280 @@
+// A loaded module with its state: runs single steps, and serves the sections that they contain.
+#pragma once
+
+#include <dlfcn.h>
+
+#include <exception>
+#include <memory>
+
+#include "errors.h"
+
+namespace sg {
+
+// What one node keeps for one set of sizes.
+struct OpPlan {
+  std::vector<int64_t> shapes, sizes;
+  std::vector<Array> arrays;
+  void* state = nullptr;
+  size_t workspace_bytes = 0, workspace_offset = 0;
+};
+
+// The memory and the sizes of the call in progress, for its steps to look up.
+struct Frame {
+  std::vector<int64_t> sizes;
+  std::vector<void*> addresses;        // Of the buffers outside the arenas.
+  std::vector<char*> arenas;           // One for each stage.
+  std::vector<const size_t*> offsets;  // For each stage, those of its current plan.
+  uint64_t call = 0;
+};
+
+inline std::string read_file(const std::string& path) {
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(fopen(path.c_str(), "rb"), fclose);
+  if (!file) throw Error{RuntimeError, "cannot read " + path};
+  std::string data;
+  char chunk[1 << 14];
+  while (size_t count = fread(chunk, 1, sizeof chunk, file.get())) data.append(chunk, count);
+  return data;
+}
+
+// What differs between devices in the services to sections.
+struct Backend {
+  virtual ~Backend() = default;
+  virtual FaultRecord* fault_record() = 0;
+  virtual CUstream_st* stream() { return nullptr; }
+  virtual void launch(const char*, const Grid&, void**) {
+    throw Error{RuntimeError, "kernels can be launched only on a GPU"};
+  }
+};
+
+class Instance {
+ public:
+  Instance(const std::string& folder, const sg_options& given)
+      : device(Device::get(given.device)),
+        program(open(folder)),
+        options{bool(given.allow_tf32), bool(given.deterministic), Kernels(given.kernels),
+                given.limits_workspace ? given.workspace_limit : size_t(-1)} {
+    for (int i = 0; i < given.origin_count; i++)
+      labels_.push_back({given.origins[2 * i] + std::string(": "),
+                         std::string(" (") + given.origins[2 * i + 1] + ")"});
+    for (const FaultSite& site : program.faults)
+      fault_ids_.push_back(fault_messages.id_of(site.kind, site.format, label(site.origin)));
+    frame.sizes = program.sizes;
+    frame.addresses.resize(program.buffers.size());
+    frame.arenas.resize(program.stages.size());
+    frame.offsets.resize(program.stages.size());
+  }
+
+  // Runs the init sections. `stop` cleans up after those that began, also if one failed.
+  void start(Backend& backend) {
+    backend_ = &backend;
+    {
+      static std::mutex loading;
+      const std::lock_guard<std::mutex> lock(loading);
+      serve(-1, nullptr, [&] { return program.load(); });
+    }
+    state_ = program.new_state();
+    for (const Step& step : program.steps) {
+      if (!step.op) continue;
+      started_.push_back(step.op);
+      run_hook(step.op->init, *step.op, nullptr);
+    }
+  }
+
+  void stop() {
+    for (; !started_.empty(); started_.pop_back())
+      run_cleanup(started_.back()->cleanup, *started_.back(), nullptr);
+    if (state_) program.delete_state(state_);
+    state_ = nullptr;
+  }
+
+  void evaluate_sizes(int stage, const sg_array* arguments, const int64_t* measured) {
+    int origin = -1;
+    try {
+      serve(-1, nullptr, [&] {
+        return program.evaluate(stage, arguments, measured, frame.sizes.data(), &origin);
+      });
+    } catch (Error& error) {
+      throw Error{error.kind, label(origin).around(error.message)};
+    }
+  }
+
+  const Buffer& buffer(int number) const { return program.buffers.begin()[number]; }
+  const Step& step(int number) const { return program.steps.begin()[number]; }
+
+  void* address(int number) const {
+    const Buffer& found = buffer(number);
+    if (found.place != Place::ARENA) return frame.addresses[number];
+    return frame.arenas[found.stage] + frame.offsets[found.stage][number];
+  }
+
+  Slot value_of(const Parameter& parameter) const {
+    Slot slot;
+    switch (parameter.kind) {
+      case Parameter::BUFFER: slot.pointer = address(parameter.index); break;
+      case Parameter::SIZE: slot.integer = frame.sizes[parameter.index]; break;
+      case Parameter::FAULT: slot.integer = fault_ids_[parameter.index]; break;
+      default: slot.pointer = backend_->fault_record();
+    }
+    return slot;
+  }
+
+  void init_plan(const OpCall& op, OpPlan& plan) {
+    for (const Operand& operand : op.operands)
+      for (SizeRef size : operand.shape) plan.shapes.push_back(frame.sizes[size]);
+    const int64_t* shape = plan.shapes.data();
+    for (const Operand& operand : op.operands) {
+      plan.arrays.push_back({nullptr, shape, int(operand.shape.size())});
+      shape += operand.shape.size();
+    }
+    for (SizeRef size : op.sizes) plan.sizes.push_back(frame.sizes[size]);
+    plan.state = op.new_plan();
+    run_hook(op.init_plan, op, &plan);
+  }
+
+  void cleanup_plan(const OpCall& op, OpPlan& plan) {
+    if (!plan.state) return;
+    for (Array& array : plan.arrays) array.data = nullptr;
+    run_cleanup(op.cleanup_plan, op, &plan);
+    op.delete_plan(plan.state);
+  }
+
+  void run_op(const OpCall& op, OpPlan& plan, int stage) {
+    for (size_t i = 0; i < plan.arrays.size(); i++)
+      plan.arrays[i].data = address(op.operands.begin()[i].buffer);
+    workspace_ = frame.arenas[stage] + plan.workspace_offset;
+    run_hook(op.step, op, &plan);
+  }
+
+  Device& device;
+  const Program& program;
+  Options options;
+  Frame frame;
+  sg_statistics statistics = {};
+
+ private:
+  // The section that this thread is running.
+  struct Context {
+    Instance* instance;
+    int origin;
+    OpPlan* plan;
+    Error error;
+  };
+  static inline thread_local Context* context_ = nullptr;
+
+  struct ContextServices : Services {
+    void set_error(ErrorKind kind, const char* format, va_list values) override {
+      char text[2048];
+      vsnprintf(text, sizeof text, format, values);
+      if (context_) context_->error = {kind, text};
+    }
+    Fault fault(ErrorKind kind, const char* format) override {
+      const Instance& instance = *context_->instance;
+      return {instance.backend_->fault_record(),
+              fault_messages.id_of(kind, format, instance.label(context_->origin))};
+    }
+    Options options() override { return context_->instance->options; }
+    void request_workspace(size_t bytes) override {
+      if (OpPlan* plan = context_->plan) plan->workspace_bytes = std::max(plan->workspace_bytes, bytes);
+    }
+    void* workspace() override { return context_->instance->workspace_; }
+    void* resource(const char* name, void* (*create)()) override {
+      Device& device = context_->instance->device;
+      const std::lock_guard<std::recursive_mutex> lock(device.resources_mutex);
+      void*& found = device.resources[name];
+      return found ? found : found = create();
+    }
+    CUstream_st* stream() override { return context_->instance->backend_->stream(); }
+    int launch(const char* kernel, const Grid& grid, void** arguments) override {
+      try {
+        context_->instance->backend_->launch(kernel, grid, arguments);
+        return 0;
+      } catch (const Error& error) {
+        context_->error = error;
+        return 1;
+      }
+    }
+  };
+
+  // Modules stay loaded: threads and libraries may hold on to their code.
+  static const Program& open(const std::string& folder) {
+    void* library = dlopen((folder + "/module.so").c_str(), RTLD_NOW | RTLD_LOCAL);
+    void* symbol = library ? dlsym(library, "sg_program") : nullptr;
+    if (!symbol) throw Error{RuntimeError, std::string("cannot load the module: ") + dlerror()};
+    const Program& program = *static_cast<const Program*>(symbol);
+    if (program.is_gpu != Device::is_gpu)
+      throw Error{RuntimeError, "the module was built for another kind of device than the runtime"};
+    static ContextServices services;
+    *program.services = &services;
+    return program;
+  }
+
+  Label label(int origin) const {
+    return origin >= 0 && size_t(origin) < labels_.size() ? labels_[origin] : Label{};
+  }
+
+  // Runs module code, and throws the error that it sets.
+  template <class Code> void serve(int origin, OpPlan* plan, Code code) {
+    Context context{this, origin, plan, {RuntimeError, ""}};
+    Context* const outer = context_;
+    context_ = &context;
+    int status = 1;
+    try {
+      status = code();
+    } catch (const std::exception& exception) {
+      context.error = {RuntimeError, exception.what()};
+    } catch (...) {
+    }
+    context_ = outer;
+    if (!status) return;
+    if (context.error.message.empty()) context.error.message = "it failed without calling sg::error";
+    throw context.error;
+  }
+
+  void run_hook(Hook hook, const OpCall& op, OpPlan* plan) {
+    if (!hook) return;
+    state_->sg_current = plan ? Current{plan->arrays.data(), plan->sizes.data(), plan->state} : Current{};
+    try {
+      serve(op.origin, plan, [&] { return hook(state_); });
+    } catch (const Error& error) {
+      throw Error{error.kind, label(op.origin).around(input_shapes(op, plan) + error.message)};
+    }
+  }
+
+  void run_cleanup(Hook hook, const OpCall& op, OpPlan* plan) {
+    try {
+      run_hook(hook, op, plan);
+    } catch (const Error& error) {
+      fprintf(stderr, "symgraph: a cleanup failed: %s\n", error.message.c_str());
+    }
+  }
+
+  static std::string input_shapes(const OpCall& op, const OpPlan* plan) {
+    std::string text;
+    for (int i = 0; plan && i < op.inputs; i++) {
+      const Array& array = plan->arrays[i];
+      if (!array.rank) continue;
+      text += text.empty() ? "(" : " and (";
+      for (int axis = 0; axis < array.rank; axis++)
+        text += (axis ? ", " : "") + std::to_string(array.shape[axis]);
+      text += array.rank == 1 ? ",)" : ")";
+    }
+    return text.empty() ? text : text + ": ";
+  }
+
+  std::vector<Label> labels_;
+  std::vector<unsigned long long> fault_ids_;
+  std::vector<const OpCall*> started_;
+  Backend* backend_ = nullptr;
+  StateBase* state_ = nullptr;
+  void* workspace_ = nullptr;
+};
+
+// The steps of one stage, with what each node has prepared for the current sizes.
+struct StageSteps {
+  int stage, begin, end;
+  std::vector<OpPlan> ops;  // For each step.
+
+  OpPlan& op_plan(int step) { return ops[step - begin]; }
+};
+
+}  // namespace sg

@@ -1,0 +1,28 @@
+% from "params.cpp" import params
+// The device code of one symgraph function.
+#include "reduce.h"
+
+// Tells the fault record which call is running.
+extern "C" __global__ void sg_stamp(sg::FaultRecord* record, uint64_t call) {
+  if (!record->id) record->call = call;
+}
+
+namespace sg::scalar {
+% for kernel in kernels
+
+${kernel-}
+% endfor
+
+}  // namespace sg::scalar
+% if splicer.kernel_sets
+
+${params(splicer, "constexpr __device__")-}
+% endif
+% for kernel_set in splicer.kernel_sets.values()
+
+% for include in kernel_set.includes
+${include}
+% endfor
+namespace ${kernel_set.namespace} {
+${kernel_set.text}}
+% endfor

@@ -1,0 +1,122 @@
+% from "params.cpp" import params
+// The host code of one symgraph function.
+% if vector_functions
+#ifndef __clang__  // glibc has these for vectors too, which GCC uses once it is told.
+extern "C" {
+% for type, name, parameters in vector_functions
+${type} ${name}(${parameters}) noexcept __attribute__((simd("notinbranch")));
+% endfor
+}
+#endif
+% endif
+#include "reduce.h"
+#include "symgraph_module.h"
+% if is_gpu and splicer.nodes
+#include "symgraph_cuda.h"
+% endif
+% for header in headers
+#include "${header}"
+% endfor
+% if not is_gpu
+
+namespace sg::scalar {
+% for kernel in kernels
+
+${kernel-}
+% endfor
+
+}  // namespace sg::scalar
+% endif
+
+static int sg_evaluate(int stage, const sg_array* arguments, const int64_t* measured,
+                       int64_t* table, int* origin) {
+% for lines in evaluation
+% for line in lines
+  ${line}
+% endfor
+  ${"" if loop.last else "if (stage == " ~ loop.index0 ~ ") "}return 0;
+% endfor
+}
+
+${params(splicer, "static constexpr")-}
+${splicer.once_per_file("support_code")-}
+% for node in splicer.nodes
+${node.sections.support_code_apply-}
+% endfor
+
+// Runs once, when the module is first opened.
+static int sg_load() {
+  static bool is_loaded = false;
+  if (is_loaded) return 0;
+#define FAIL return 1
+  {
+${splicer.once_per_file("init_code")}  }
+#undef FAIL
+% for node in splicer.nodes if node.sections.init_code_apply
+  {
+${node.sections.init_code_apply}  }
+% endfor
+  is_loaded = true;
+  return 0;
+}
+
+% set hooks = ["init_code_struct", "cleanup_code_struct", "init_code_plan", "cleanup_code_plan"]
+struct sg_State : sg::StateBase {
+% for node in splicer.nodes
+  // Node ${node.number}
+  struct sg_Plan${node.number} {
+${node.sections.support_code_plan}  };
+${node.sections.support_code_struct-}
+% for hook in hooks if node.sections[hook]
+  int sg_${hook}${node.number}() {
+${node.sections[hook]}    return 0;
+  }
+% endfor
+  int sg_step${node.number}() {
+${node.step}  }
+% endfor
+};
+
+% for step in steps
+% if step.kernel
+static constexpr sg::Launch sg_launch${loop.index0} = {
+    ${"nullptr" if is_gpu else "sg::scalar::" ~ step.kernel}, "${step.kernel}", {${step.grid}},
+    {<% for kind, index in step.parameters %>{sg::Parameter::${kind}, ${index}}, <% endfor %>}};
+% else
+% set number = step.node.number
+static constexpr sg::OpCall sg_call${loop.index0} = {
+% for hook in hooks
+    ${"sg::hook<sg_State, &sg_State::sg_" ~ hook ~ number ~ ">" if step.node.sections[hook] else "nullptr"},
+% endfor
+    sg::hook<sg_State, &sg_State::sg_step${number}>,
+    sg::create<void, sg_State::sg_Plan${number}>, sg::destroy<void, sg_State::sg_Plan${number}>,
+    ${step.origin}, ${step.capturable}, ${step.inputs},
+    {<% for buffer, shape in step.operands %>{${buffer}, {${shape}}}, <% endfor %>}, {${step.sizes}}};
+% endif
+% endfor
+
+extern "C" __attribute__((visibility("default"))) constexpr sg::Program sg_program = {
+    ${is_gpu | int}, ${can_fault}, &sg::services, sg_load,
+    sg::create<sg::StateBase, sg_State>, sg::destroy<sg::StateBase, sg_State>, sg_evaluate,
+    {${sizes | join(", ")}},
+    {<% for argument in arguments %>{${argument | join(", ")}}, <% endfor %>},
+    {${state | join(", ")}},
+    {<% for buffer, shape in results %>{${buffer}, {${shape}}}, <% endfor %>},
+    {
+% for buffer in buffers
+% set at = buffer.placement
+        {sg::Place::${at.place.name}, ${at.index}, ${buffer.bytes}, ${at.stage}, ${at.first_step}, ${at.last_step}},
+% endfor
+    },
+    {
+% for step in steps
+        ${"{&sg_launch" ~ loop.index0 ~ ", nullptr}" if step.kernel else "{nullptr, &sg_call" ~ loop.index0 ~ "}"},
+% endfor
+    },
+    {
+% for stage in stages
+        {${stage.steps}, {${stage.key}}, {<% for measure in stage.measures %>{${measure | join(", ")}}, <% endfor %>}},
+% endfor
+    },
+    {<% for fault in faults %>{${fault | join(", ")}}, <% endfor %>},
+};

@@ -1,0 +1,89 @@
+"""Finds a function's native module in the cache, or builds it."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from symgraph.compiler import cache, nvidia, toolchain
+from symgraph.compiler.fingerprint import digest, module_fingerprint, runtime_sources
+from symgraph.compiler.function_graph import FunctionGraph
+from symgraph.compiler.memory import constant_data
+from symgraph.compiler.module_source import DEVICE_FILE, HOST_FILE, print_module
+from symgraph.compiler.options import Options, Target
+from symgraph.compiler.passes import scheduled
+from symgraph.compiler.toolchain import Library
+from symgraph.ops.c_op import C_CODE
+
+_RUNTIME_FILE = "libsymgraph.so"
+
+
+@dataclass(frozen=True)
+class Module:
+    """A folder that `sg_open` takes, and the runtime library that has that function."""
+
+    folder: Path
+    runtime: Path
+    arguments_on_host: frozenset[int]  # Those that are used as sizes.
+
+    @property
+    def source(self) -> str:
+        files = [self.folder / name for name in (HOST_FILE, DEVICE_FILE)]
+        return "\n".join(file.read_text("utf-8", "replace") for file in files if file.exists())
+
+
+def _library(name: str) -> Library:
+    if name in nvidia.HEADERS:
+        return nvidia.nvidia_library(name)
+    return toolchain.openblas() if name == "blas" else Library(name)
+
+
+def build_runtime(device: str) -> Path:
+    """The library with plans, the arena and capture, which all modules of a device kind share."""
+    libraries = [_library("cudart")] if device == "cuda" else []
+    flags = [*toolchain.PLAIN_FLAGS, "-DSG_CUDA" if device == "cuda" else "-fopenmp", "-pthread"]
+    identities = [library.identity for library in libraries]
+    key = "runtime-" + digest([runtime_sources(), flags, identities, toolchain.host_identity()])
+
+    def fill(folder: Path) -> None:
+        source, output = C_CODE / "runtime" / "runtime.cpp", folder / _RUNTIME_FILE
+        toolchain.compile_library(source, output, flags, [*libraries, Library("dl")])
+
+    found = cache.find(key)
+    return (found[0] if found else cache.create(key, fill)) / _RUNTIME_FILE
+
+
+def build_module(graph: FunctionGraph, options: Options, target: Target) -> Module:
+    tools = [toolchain.host_identity(), target.is_gpu and _library("nvrtc").identity]
+    key = digest([*tools, *module_fingerprint(graph, options, target)])
+    # Which libraries a module needs is known only once it is built, so its entry lists them,
+    # and a change in any of them leads to another entry.
+    while found := cache.find(key):
+        folder, notes = found
+        libraries = [_library(name).identity for name in notes["libraries"]]
+        if libraries == list(notes["libraries"].values()):
+            return Module(folder, build_runtime(target.device), frozenset(notes["on_host"]))
+        key = digest([key, libraries])
+
+    with ThreadPoolExecutor() as pool:
+        runtime = pool.submit(build_runtime, target.device)
+        program = scheduled(graph, options, target)
+        source = print_module(program, graph.origins, target, options)
+        linked = [_library(name) for name in source.libraries]
+        on_host = sorted(program.graph.scalars.values())
+
+        def fill(folder: Path) -> Any:
+            (folder / "constants.bin").write_bytes(constant_data(program))
+            (folder / HOST_FILE).write_text(source.host, "utf-8", "surrogateescape")
+            flags = toolchain.PLAIN_FLAGS if target.is_gpu else toolchain.NUMERIC_FLAGS
+            host = pool.submit(
+                toolchain.compile_library, Path(HOST_FILE), folder / "module.so", flags, linked
+            )
+            if source.device is not None and target.architecture is not None:
+                (folder / DEVICE_FILE).write_text(source.device, "utf-8", "surrogateescape")
+                code = nvidia.compile_kernels(source.device, DEVICE_FILE, target.architecture)
+                (folder / "kernels.cubin").write_bytes(code)
+            host.result()
+            return {"libraries": {lib.name: lib.identity for lib in linked}, "on_host": on_host}
+
+        return Module(cache.create(key, fill), runtime.result(), frozenset(on_host))

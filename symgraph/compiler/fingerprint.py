@@ -1,0 +1,102 @@
+"""Cache keys: digests of everything that a module's content depends on."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from symgraph.compiler.function_graph import FunctionGraph
+from symgraph.compiler.options import Options, Target
+from symgraph.compiler.passes import differentiated
+from symgraph.compiler.sections import with_local_headers
+from symgraph.graph import Constant, Op, Size, Variable, sizes
+from symgraph.graph.sizes import Atom, Call
+from symgraph.ops.c_op import C_CODE, COp
+from symgraph.rewrites import RULES
+
+
+def digest(parts: Iterable[Any]) -> str:
+    hasher = hashlib.sha256()
+    for part in parts:
+        data = part if isinstance(part, bytes) else ascii(part).encode()
+        hasher.update(b"%d:" % len(data))
+        hasher.update(data)
+    return hasher.hexdigest()[:40]
+
+
+def _contents(paths: Iterable[Path]) -> Iterator[Any]:
+    for path in paths:
+        yield path.name
+        yield path.read_bytes() if path.is_file() else None
+
+
+@cache
+def runtime_sources() -> str:
+    return digest(_contents(sorted([*C_CODE.glob("include/*"), *C_CODE.glob("runtime/*")])))
+
+
+@cache
+def _own_sources() -> str:
+    paths = [*C_CODE.parent.rglob("*.py"), *C_CODE.rglob("*.*")]
+    return digest(_contents(sorted(paths)))
+
+
+def module_fingerprint(graph: FunctionGraph, options: Options, target: Target) -> Iterator[Any]:
+    """Names and source lines are left out: Python supplies those of the present graph."""
+    yield from (_own_sources(), np.__version__, target, options.deterministic, options.disable)
+    yield list(RULES)
+    yield from _structure(graph)
+    if any(not _is_ours(node.op) for node in graph.nodes):
+        # What a user's Python code does is known only from its results, and a gradient may
+        # bring in further ops with files of their own.
+        expanded = differentiated(graph, options)
+        yield from _structure(expanded)
+        ops = [node.op for node in expanded.nodes]
+        for op in {
+            op.identity: op for op in ops if isinstance(op, COp) and not _is_ours(op)
+        }.values():
+            yield op.main, op.capturable, op.array_inputs, op.libraries.get(target.device)
+            yield from _contents(with_local_headers(op.section_files(target.device)))
+
+
+def _is_ours(op: Op) -> bool:
+    return type(op).__module__.startswith("symgraph.")
+
+
+def _structure(graph: FunctionGraph) -> Iterator[Any]:
+    numbers: dict[Any, int] = {}
+
+    def number(item: Any) -> int:
+        return numbers.setdefault(item, len(numbers))
+
+    def atom_text(atom: Atom) -> str:
+        if isinstance(atom, Call) and atom not in texts:
+            texts[atom] = digest([atom.function.name, *map(text, atom.args)])
+        return texts[atom] if isinstance(atom, Call) else f"n{number(atom)}"
+
+    def text(size: Size | None) -> str:
+        return "" if size is None else sizes.show(size, atom_text)
+
+    def described(variable: Variable) -> Any:
+        if variable in numbers:
+            return numbers[variable]
+        type_ = variable.type
+        data = digest([variable.value.tobytes()]) if isinstance(variable, Constant) else None
+        return number(variable), type_.dtype.str, *map(text, (*type_.shape, type_.value)), data
+
+    texts: dict[Atom, str] = {}
+    for group in (graph.arguments, graph.state):
+        yield [described(variable) for variable in group]
+    for node in graph.nodes:
+        op = node.op
+        is_size = node.outputs[0].type.value is not None and not node.inputs
+        yield type(op).__module__, type(op).__qualname__, is_size or op.identity[1]
+        yield number(node.origin), [described(v) for v in (*node.inputs, *node.outputs)]
+        yield [
+            (text(c.left), text(c.right), c.is_equality, c.message, c.error) for c in node.checks
+        ]
+    for group in (graph.results, list(graph.updates), list(graph.updates.values())):
+        yield [described(variable) for variable in group]

@@ -1,0 +1,43 @@
+"""Says where each buffer lives and for which steps. Offsets follow per plan, in arena.h."""
+
+from dataclasses import replace
+
+from symgraph.compiler.program import Place, Placement, Program
+from symgraph.loops.instructions import Buffer
+
+_ALIGNMENT = 256
+
+
+def place_buffers(program: Program) -> Program:
+    placements: dict[Buffer, Placement] = {}
+    number = 0
+    for stage, steps in enumerate(program.stages):
+        for step in steps:
+            for buffer in (*step.reads, *step.writes):
+                first = placements.get(buffer) or Placement(Place.ARENA, 0, stage, number)
+                placements[buffer] = replace(first, last_step=number)
+            number += 1
+    for buffer in program.measured.values():
+        placements[buffer] = replace(placements[buffer], last_step=number)
+
+    for index, result in enumerate(program.results):
+        unwritten = Placement(Place.RESULT, stage=len(program.stages) - 1)  # It is empty.
+        found = placements.get(result.buffer, unwritten)
+        placements[result.buffer] = replace(found, place=Place.RESULT, index=index)
+    for index, buffer in enumerate(program.arguments):
+        if buffer in placements:
+            placements[buffer] = Placement(Place.ARGUMENT, index)
+    placements.update({b: Placement(Place.STATE, index) for index, b in enumerate(program.state)})
+    offset = 0
+    for buffer, value in program.constants.items():
+        placements[buffer] = Placement(Place.CONSTANT, offset)
+        offset += -(-value.nbytes // _ALIGNMENT) * _ALIGNMENT
+    return replace(program, placements=placements)
+
+
+def constant_data(program: Program) -> bytes:
+    """All the constants, each at its offset."""
+    data = bytearray()
+    for buffer, value in program.constants.items():
+        data += bytes(program.placements[buffer].index - len(data)) + value.tobytes()
+    return bytes(data)

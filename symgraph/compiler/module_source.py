@@ -1,0 +1,152 @@
+"""Prints a program as one module: its kernels, its spliced sections, and tables for the runtime."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from symgraph.compiler.c_text import c_error, c_string, render, with_line_numbers
+from symgraph.compiler.kernel_source import NAME, Parameter, print_kernel
+from symgraph.compiler.options import Options, Target
+from symgraph.compiler.program import OpCall, Operand, Place, Program
+from symgraph.compiler.size_table import SizeTable
+from symgraph.compiler.splice import Splicer
+from symgraph.compiler.toolchain import vector_functions
+from symgraph.graph import Origin
+from symgraph.graph.sizes import Expr, product
+from symgraph.graph.types import size_values
+from symgraph.loops.instructions import Buffer, Fault
+from symgraph.loops.kernel import Kernel
+from symgraph.ops.c_op import COp
+
+HOST_FILE, DEVICE_FILE = "module.cpp", "kernels.cu"
+_LIBRARY_HEADERS = {
+    "blas": "symgraph_blas.h",
+    "cudnn": "symgraph_cudnn.h",
+    "cublasLt": "cublasLt.h",
+}
+
+
+@dataclass(frozen=True)
+class ModuleSource:
+    host: str
+    device: str | None
+    libraries: Sequence[str]
+
+
+class _Tables:
+    """Numbers the things that steps refer to, as the steps are described."""
+
+    def __init__(
+        self, program: Program, origins: Sequence[Origin], target: Target, options: Options
+    ) -> None:
+        self.program, self.target, self.options = program, target, options
+        self.origins = {origin: number for number, origin in enumerate(origins)}
+        self.buffers = {buffer: number for number, buffer in enumerate(program.placements)}
+        self.sizes = SizeTable(program)
+        self.splicer = Splicer(target.device)
+        self.kernels: dict[str, str] = {}  # Text, and the name that it gets.
+        self.faults: dict[Fault, int] = {}
+
+    def launch(self, kernel: Kernel) -> dict[str, Any]:
+        source = print_kernel(kernel, self.target, self.options)
+        return {
+            "kernel": self.kernels.setdefault(source.text, f"kernel_{len(self.kernels)}"),
+            "parameters": [self._parameter(parameter) for parameter in source.parameters],
+            "grid": self.sizes.numbers(source.grid),
+        }
+
+    def _parameter(self, parameter: Parameter) -> tuple[str, int]:
+        if isinstance(parameter, Buffer):
+            return "BUFFER", self.buffers[parameter]
+        if isinstance(parameter, Expr):
+            return "SIZE", self.sizes.number(parameter, planned=False)
+        if isinstance(parameter, Fault):
+            return "FAULT", self.faults.setdefault(parameter, len(self.faults))
+        return "FAULT_RECORD", 0
+
+    def call(self, call: OpCall) -> dict[str, Any]:
+        assert isinstance(call.node.op, COp)
+        return {
+            "kernel": None,
+            "node": self.splicer.add(call.node),
+            "origin": self.origins[call.node.origin],
+            "inputs": len(call.inputs),
+            "operands": [self.operand(operand) for operand in (*call.inputs, *call.outputs)],
+            "sizes": self.sizes.numbers(size_values(size.type for size in call.node.sizes)),
+            "capturable": int(call.node.op.capturable),
+        }
+
+    def operand(self, operand: Operand) -> tuple[int, str]:
+        return self.buffers[operand.buffer], self.sizes.numbers(operand.shape)
+
+    def buffer_rows(self) -> list[dict[str, Any]]:
+        def size(buffer: Buffer, place: Place) -> int:
+            count = product(buffer.shape) * buffer.dtype.itemsize
+            return self.sizes.number(count, planned=place is Place.ARENA)
+
+        placements = self.program.placements.items()
+        return [{"placement": at, "bytes": size(buffer, at.place)} for buffer, at in placements]
+
+
+def print_module(
+    program: Program, origins: Sequence[Origin], target: Target, options: Options
+) -> ModuleSource:
+    """`origins` are the user's operations, by whose position the module reports errors."""
+    tables = _Tables(program, origins, target, options)
+    splicer = tables.splicer
+    steps = [tables.launch(s) if isinstance(s, Kernel) else tables.call(s) for s in program.steps]
+    buffers = tables.buffer_rows()
+    results = [
+        (
+            tables.buffers[r.buffer],
+            ", ".join(str(tables.sizes.number(s, planned=False)) for s in r.shape),
+        )
+        for r in program.results
+    ]
+    stages = [
+        {
+            "steps": len(stage),
+            "key": tables.sizes.key(number),
+            "measures": [
+                (position, tables.buffers[buffer])
+                for position, (atom, buffer) in enumerate(program.measured.items())
+                if program.known_from[atom] == number + 1
+            ],
+        }
+        for number, stage in enumerate(program.stages)
+    ]
+    shared = {
+        "kernels": [text.replace(NAME, name) for text, name in tables.kernels.items()],
+        "splicer": splicer,
+    }
+    host = render(
+        "module.cpp",
+        is_gpu=target.is_gpu,
+        vector_functions=[] if target.is_gpu else vector_functions(),
+        headers=[_LIBRARY_HEADERS[name] for name in splicer.libraries if name in _LIBRARY_HEADERS],
+        evaluation=tables.sizes.evaluation(tables.origins),
+        sizes=tables.sizes.initial_values,
+        arguments=[
+            (
+                len(buffer.shape),
+                tables.buffers.get(buffer, -1),
+                int(n in program.graph.scalars.values()),
+            )
+            for n, buffer in enumerate(program.arguments)
+        ],
+        state=[tables.buffers[buffer] for buffer in program.state],
+        results=results,
+        buffers=buffers,
+        steps=steps,
+        stages=stages,
+        faults=[
+            (c_error(f.error), c_string(f.message), tables.origins[f.origin]) for f in tables.faults
+        ],
+        can_fault=int(bool(tables.faults) or any(node.has_kernels for node in splicer.nodes)),
+        **shared,
+    )
+    device = (
+        with_line_numbers(render("kernels.cu", **shared), DEVICE_FILE) if target.is_gpu else None
+    )
+    libraries = ["cudart"] * (target.is_gpu and bool(splicer.nodes)) + list(splicer.libraries)
+    return ModuleSource(with_line_numbers(host, HOST_FILE), device, libraries)

@@ -1,0 +1,46 @@
+"""The whole way from a function's graph to its source text."""
+
+from collections.abc import Collection
+
+from symgraph.autodiff import expand_gradients
+from symgraph.compiler.bind_sizes import bind_sizes
+from symgraph.compiler.commit import commit_updates
+from symgraph.compiler.function_graph import FunctionGraph
+from symgraph.compiler.fuse import fuse
+from symgraph.compiler.lower import DECOMPOSE, add_copies, split_reductions
+from symgraph.compiler.memory import place_buffers
+from symgraph.compiler.options import Options, Target
+from symgraph.compiler.program import Program
+from symgraph.rewrites import Phase, active_rules, rewrite
+
+
+def differentiated(graph: FunctionGraph, options: Options) -> FunctionGraph:
+    graph = bind_sizes(graph)
+    stabilizing = active_rules([Phase.STABILIZE], options.disable)
+    return graph.with_roots(expand_gradients(graph.roots, stabilizing))
+
+
+def stabilized(graph: FunctionGraph, options: Options) -> FunctionGraph:
+    """The graph that reference mode runs."""
+    graph = differentiated(graph, options)
+    return _rewritten(graph, [Phase.CANONICALIZE, Phase.STABILIZE], options)
+
+
+def optimized(graph: FunctionGraph, options: Options) -> FunctionGraph:
+    graph = stabilized(graph, options)
+    return _rewritten(graph, [Phase.CANONICALIZE, Phase.SPECIALIZE], options)
+
+
+def scheduled(graph: FunctionGraph, options: Options, target: Target) -> Program:
+    graph = optimized(graph, options)
+    rules = [*active_rules([Phase.CANONICALIZE], options.disable), DECOMPOSE]
+    graph = graph.with_roots(rewrite(graph.roots, rules))
+    graph = split_reductions(graph, target)
+    graph = add_copies(graph, target)
+    program = fuse(graph, target)
+    program = commit_updates(program)
+    return place_buffers(program)
+
+
+def _rewritten(graph: FunctionGraph, phases: Collection[Phase], options: Options) -> FunctionGraph:
+    return graph.with_roots(rewrite(graph.roots, active_rules(phases, options.disable)))

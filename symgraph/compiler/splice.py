@@ -1,0 +1,227 @@
+"""Prepares the sections of all nodes for one module: their macros, params and kernels."""
+
+import enum
+import numbers
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from symgraph.compiler.c_text import RESUME, c_number, c_string, c_type
+from symgraph.compiler.sections import (
+    LOCAL_INCLUDE,
+    SECTIONS,
+    Fragment,
+    SectionFile,
+    parse_sections,
+    without_comments,
+)
+from symgraph.graph import Node, dtypes
+from symgraph.ops.c_op import COp
+
+Macros = dict[str, str]
+
+_KERNEL = re.compile(
+    r"""(?P<template>template\s*<[^;{]*>\s*)? (?P<head>(?:extern\s*"C"\s*|static\s+)? __global__)
+    (?:\s*(?:void\b|__launch_bounds__\s*\((?:[^()]|\([^()]*\))*\)))+
+    \s*(?P<name>\w+)\s*\((?P<parameters>(?:[^()]|\([^()]*\))*)\)\s*\{""",
+    re.X,
+)
+
+
+@dataclass(frozen=True)
+class SplicedNode:
+    """`sections` holds the text of each per-node section, within its macros."""
+
+    number: int
+    label: str
+    sections: dict[str, str]
+    step: str
+    has_kernels: bool
+
+
+@dataclass(frozen=True)
+class KernelSet:
+    namespace: str
+    includes: list[str]
+    text: str
+    launchers: Macros
+
+
+def _located(fragments: Iterable[Fragment]) -> str:
+    """The text under `#line`, so that the compiler's errors point into the section file."""
+
+    def absolute(fragment: Fragment) -> str:
+        def replacement(match: re.Match[str]) -> str:
+            header = (fragment.path.parent / match[1]).resolve()
+            if not header.is_file():
+                return match[0]
+            return f"#include <{header}>" if '"' in str(header) else f'#include "{header}"'
+
+        return LOCAL_INCLUDE.sub(replacement, fragment.text)
+
+    return "".join(
+        f"#line {fragment.line} {c_string(str(fragment.path))}\n{absolute(fragment)}\n{RESUME}\n"
+        for fragment in fragments
+    )
+
+
+def _within(macros: Macros, text: str) -> str:
+    if not text:
+        return ""
+    defines = "".join(f"#define {name} {value}\n" for name, value in macros.items())
+    return defines + text + "".join(f"#undef {name.partition('(')[0]}\n" for name in macros)
+
+
+def _mentioned(macros: Macros, text: str) -> Macros:
+    words = set(re.findall(r"\w+", text))
+    return {name: value for name, value in macros.items() if name.partition("(")[0] in words}
+
+
+class Splicer:
+    """Gathers, node by node, what the module templates print."""
+
+    def __init__(self, device: str) -> None:
+        self.device = device
+        self.nodes: list[SplicedNode] = []
+        self.libraries: dict[str, None] = {}
+        self.params_types: dict[tuple[str, ...], str] = {}  # Members, and the struct's name.
+        self.params: dict[tuple[str, str], str] = {}  # Type and values, and the object's name.
+        self.kernel_sets: dict[Any, KernelSet] = {}
+        self._files: dict[Path, SectionFile] = {}
+
+    def once_per_file(self, section: str) -> str:
+        return _located(fragment for file in self._files.values() for fragment in file[section])
+
+    def add(self, node: Node) -> SplicedNode:
+        op, number = node.op, len(self.nodes)
+        assert isinstance(op, COp)
+        paths = op.section_files(self.device)
+        self._files.update({p: parse_sections(p) for p in paths if p not in self._files})
+        fragments = {name: [f for p in paths for f in self._files[p][name]] for name in SECTIONS}
+        self.libraries.update(dict.fromkeys(op.libraries.get(self.device, ())))
+
+        macros = self._fixed_macros(node, op, number)
+        has_kernels = self.device == "cuda" and bool(fragments["kernels"])
+        if has_kernels:
+            macros |= {"KERNEL(name)": "sg_kernel_##name"}
+            macros |= self._kernel_set(fragments["kernels"], macros).launchers
+        in_struct = macros | _operand_macros(node, number)
+        sections = {
+            name: _within(in_struct, _located(fragments[name]))
+            for name in SECTIONS
+            if name.endswith(("_struct", "_plan"))
+        }
+        for name in ("support_code_apply", "init_code_apply"):
+            sections[name] = _within(macros, _located(fragments[name]))
+        step = _step(node, op, fragments, in_struct)
+        self.nodes.append(SplicedNode(number, type(op).__name__, sections, step, has_kernels))
+        return self.nodes[-1]
+
+    def _fixed_macros(self, node: Node, op: COp, number: int) -> Macros:
+        fields = [_param(op, name, value) for name, value in op.fields.items()]
+        members, values = tuple(m for m, _ in fields), ", ".join(v for _, v in fields)
+        params_type = self.params_types.setdefault(members, f"sg_Params{len(self.params_types)}")
+        params = self.params.setdefault((params_type, values), f"sg_params{len(self.params)}")
+        macros = {
+            "APPLY_SPECIFIC(name)": f"name##_node{number}",
+            "FAIL": "return 1",
+            "PARAMS_TYPE": params_type,
+            "PARAMS": f"(&{params})",
+        }
+        for role, variables in (("INPUT", node.arrays), ("OUTPUT", node.outputs)):
+            for position, variable in enumerate(variables):
+                macros[f"DTYPE_{role}_{position}"] = c_type(variable.dtype)
+                macros[f"ITEMSIZE_{role}_{position}"] = str(variable.dtype.itemsize)
+                macros[f"TYPENUM_{role}_{position}"] = str(variable.dtype.num)
+        return macros
+
+    def _kernel_set(self, fragments: Sequence[Fragment], macros: Macros) -> KernelSet:
+        used = _mentioned(macros, "\n".join(without_comments(f.text) for f in fragments))
+        key = *fragments, *used.items()
+        if key not in self.kernel_sets:
+            namespace = f"sg_kernels{len(self.kernel_sets)}"
+            launchers: Macros = {}
+            text = _located(_exported(fragment, namespace, launchers) for fragment in fragments)
+            # Headers belong outside the namespace, where each set of kernels sees them.
+            include = re.compile(r"^[ \t]*#[ \t]*include\b.*", re.M)
+            body = _within(used, include.sub("", text))
+            self.kernel_sets[key] = KernelSet(namespace, include.findall(text), body, launchers)
+        return self.kernel_sets[key]
+
+
+def _exported(fragment: Fragment, namespace: str, launchers: Macros) -> Fragment:
+    """The fragment with a unique C name for each kernel. Adds their typed launchers."""
+    text = fragment.text
+    for found in reversed(list(_KERNEL.finditer(without_comments(text)))):
+        if found["template"]:
+            continue
+        symbol, parameters = f"{namespace}_{found['name']}", " ".join(found["parameters"].split())
+        launchers[f"sg_kernel_{found['name']}"] = (
+            f'(sg::Launcher<void({parameters})>{{"{symbol}"}})'
+        )
+        text = text[: found.start("name")] + symbol + text[found.end("name") :]
+        head = 'extern "C" __global__' + "\n" * found["head"].count("\n")
+        text = text[: found.start("head")] + head + text[found.end("head") :]
+    return replace(fragment, text=text)
+
+
+def _operand_macros(node: Node, number: int) -> Macros:
+    names = [f"INPUT_{position}" for position in range(len(node.arrays))]
+    names += [f"OUTPUT_{position}" for position in range(len(node.outputs))]
+    return {
+        **{name: f"(sg_current.arrays[{position}])" for position, name in enumerate(names)},
+        "SIZES": "(sg_current.sizes)",
+        "PLAN": f"(static_cast<sg_Plan{number}*>(sg_current.plan))",
+    }
+
+
+def _step(node: Node, op: COp, fragments: SectionFile, macros: Macros) -> str:
+    """The body of the node's step: a call of its main function, or its `code`."""
+    if bool(op.main) == bool(fragments["code"]):
+        problem = "both a `main` function and" if op.main else "neither a `main` function nor"
+        raise ValueError(f"{type(op).__name__} has {problem} a `code` section; it needs just one")
+    code = _located(fragments["code"])
+    if op.main:
+        arguments = [name for name in macros if re.fullmatch(r"(IN|OUT)PUT_\d+", name)]
+        code = f"if ({op.main}({', '.join(arguments + ['PARAMS'] * bool(op.fields))})) FAIL;\n"
+    if not fragments["code_cleanup"]:
+        return _within(macros, code + "return 0;\n")
+    # The cleanup shares the code's scope and runs after a failure too.
+    leaving = macros | {"FAIL": "do { sg_status = 1; goto sg_cleanup; } while (0)"}
+    cleanup = _within(macros, _located(fragments["code_cleanup"]))
+    return f"int sg_status = 0;\n{_within(leaving, code)}sg_cleanup:;\n{cleanup}return sg_status;\n"
+
+
+def _param(op: COp, name: str, value: Any) -> tuple[str, str]:
+    """The member that a field becomes, and its initializer."""
+    if not isinstance(value, tuple):
+        type_, text = _scalar_param(op, name, value)
+        return f"{type_} {name}", text
+    items = [_scalar_param(op, name, item) for item in value]
+    types = {type_ for type_, _ in items} or {"int64_t"}
+    type_ = "double" if types == {"double", "int64_t"} else types.pop()
+    return f"{type_} {name}[{len(items) or 1}]", f"{{{', '.join(text for _, text in items)}}}"
+
+
+def _scalar_param(op: COp, name: str, value: Any) -> tuple[str, str]:
+    if isinstance(value, enum.Enum):
+        value = value.value
+    if isinstance(value, (bool, np.bool_)):
+        return "bool", "true" if value else "false"
+    if isinstance(value, numbers.Integral):
+        return "int64_t", c_number(value, dtypes.INT64)
+    if isinstance(value, numbers.Real):
+        text = c_number(value, dtypes.FLOAT64)  # The helpers for these two are no constants.
+        return "double", text.replace("sg::infinity()", "1e999").replace(
+            "sg::not_a_number()", '__builtin_nan("")'
+        )
+    if isinstance(value, (str, np.dtype)):
+        return "const char*", c_string(str(value))
+    raise TypeError(
+        f"the field {name!r} of {type(op).__name__} is a {type(value).__name__}, which C cannot "
+        "take; use a bool, int, float, str, an enum or a tuple of those"
+    )

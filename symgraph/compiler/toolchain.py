@@ -1,0 +1,140 @@
+"""The host compiler, and the libraries that modules link against."""
+
+import ctypes
+import importlib.util
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from symgraph.ops.c_op import C_CODE
+
+INCLUDE = C_CODE / "include"
+
+_COMMON = ("-std=c++17", "-shared", "-fPIC", "-pipe", "-fvisibility=hidden", "-Werror=return-type")
+PLAIN_FLAGS = ("-O1",)
+# None of these changes a value. Without contraction, an expression gives the same bits in every
+# loop that computes it, which `x == max(x)` relies on.
+NUMERIC_FLAGS = (
+    "-O3",
+    "-mcpu=native" if platform.machine() == "aarch64" else "-march=native",
+    "-fopenmp",
+    "-fno-math-errno",
+    "-fno-trapping-math",
+    "-ffp-contract=off",
+)
+
+_UNARY = "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh exp exp2 expm1 log log2 log10"
+_VECTOR_CANDIDATES = {
+    **dict.fromkeys((*_UNARY.split(), "log1p", "cbrt", "erf", "erfc"), 1),
+    **dict.fromkeys(("pow", "atan2", "hypot"), 2),
+}
+_LONGEST_REPORT = 30  # Lines of the compiler's output.
+
+
+@dataclass(frozen=True)
+class Library:
+    """A shared library: at `path`, or else wherever the linker finds its name."""
+
+    name: str
+    path: Path | None = None
+    includes: tuple[Path, ...] = ()
+
+    @property
+    def flags(self) -> list[str]:
+        if self.path is None:
+            return [f"-l{self.name}"]
+        search = ["-Xlinker", "-rpath", "-Xlinker", str(self.path.parent)]
+        return [*(f"-I{folder}" for folder in self.includes), str(self.path), *search]
+
+    @property
+    def identity(self) -> str:
+        return self.name if self.path is None else file_identity(self.path)
+
+
+def file_identity(path: Path) -> str:
+    """Changes when the file is replaced. Asking a program its version would mean running it."""
+    status = path.stat()
+    return f"{path.resolve()} {status.st_size} {status.st_mtime_ns}"
+
+
+def host_compiler() -> list[str]:
+    """The command that `CXX` names, or else the first C++ compiler on the PATH."""
+    if named := os.environ.get("CXX", "").strip():
+        program, *arguments = [named] if os.path.isfile(named) else shlex.split(named)
+        if found := shutil.which(program):
+            return [found, *arguments]
+        raise RuntimeError(f"CXX names {program!r}, which is not a program; correct it or unset it")
+    if found := shutil.which("g++") or shutil.which("c++") or shutil.which("clang++"):
+        return [found]
+    raise RuntimeError(
+        "no C++ compiler was found; install g++ (on Debian or Ubuntu: apt install g++) or name "
+        "one in CXX. compile(..., mode='reference') needs none"
+    )
+
+
+def host_identity() -> list[str]:
+    """Everything about this machine that compiled host code depends on."""
+    program, *arguments = host_compiler()
+    return [file_identity(Path(program)), *arguments, _processor(), *platform.libc_ver()]
+
+
+@cache
+def _processor() -> str:
+    described = [platform.machine()]
+    with open("/proc/cpuinfo") as lines:
+        for line in lines:
+            if not line.strip():
+                break
+            if line.startswith(("model name", "flags", "Features", "CPU part")):
+                described.append(line)
+    return "".join(described)
+
+
+@cache
+def vector_functions() -> list[tuple[str, str, str]]:
+    """The type, name and parameters of each function that glibc's libmvec has in vector form."""
+    try:
+        library = ctypes.CDLL("libmvec.so.1")
+    except OSError:
+        return []
+    return [
+        (type_, name + suffix, ", ".join([type_] * arity))
+        for name, arity in _VECTOR_CANDIDATES.items()
+        for type_, suffix, width in (("float", "f", 4), ("double", "", 2))
+        if hasattr(library, f"_ZGVbN{width}{'v' * arity}_{name}{suffix}")
+    ]
+
+
+def openblas() -> Library:
+    # Importing the package would load its library for the whole process to see.
+    spec = importlib.util.find_spec("scipy_openblas32")
+    folder = Path(spec.origin).parent / "lib" if spec and spec.origin else None
+    if folder is None or not (found := sorted(folder.glob("libscipy_openblas*.so"))):
+        raise RuntimeError("OpenBLAS was not found; run: pip install scipy-openblas32")
+    return Library("blas", found[0])
+
+
+def compile_library(
+    source: Path, output: Path, flags: Sequence[str], libraries: Iterable[Library]
+) -> None:
+    """Build a shared library, or raise with the compiler's first errors."""
+    command = [*host_compiler(), *_COMMON, f"-I{INCLUDE}", *flags, str(source), "-o", output.name]
+    command += [flag for library in libraries for flag in library.flags]
+    command += ["-Wl,--no-undefined"] * (not any("sanitize" in word for word in command))
+    finished = subprocess.run(command, cwd=output.parent, capture_output=True)
+    if finished.returncode:
+        report = (finished.stderr + finished.stdout).decode(errors="replace")
+        raise compile_error(f"{command[0]} (exit status {finished.returncode})", report)
+
+
+def compile_error(compiler: str, report: str) -> RuntimeError:
+    lines = report.strip().splitlines()
+    first = next((n for n, line in enumerate(lines) if "error" in line), 0)
+    shown = "\n".join(lines[max(first - 3, 0) :][:_LONGEST_REPORT])
+    return RuntimeError(f"{compiler} could not build the module; correct what it reports:\n{shown}")

@@ -1,0 +1,82 @@
+"""Losses over class labels."""
+
+from typing import Any
+
+from symgraph import ops
+from symgraph.graph import Variable, as_variable, dtypes, operation
+from symgraph.ops.bounds import InRange
+from symgraph.ops.broadcast import AssertSize, without
+from symgraph.ops.cast import converted
+from symgraph.ops.maths import softplus
+from symgraph.ops.sizes import as_size
+from symgraph.ops.softmax import log_softmax
+
+
+def _checked_labels(labels: Any, classes: Any) -> Variable:
+    labels = as_variable(labels)
+    if not dtypes.is_integer(labels.dtype):
+        raise TypeError(f"labels must be integers, not {labels.dtype}")
+    check = InRange(IndexError, "label %lld is out of range for %lld classes")
+    return check(labels.astype(dtypes.INT64), 0, classes)
+
+
+def _label_mask(scores: Variable, labels: Any) -> Variable:
+    """Booleans like `scores`, true at each sample's label. Classes lie on axis 1."""
+    labels = as_variable(labels)
+    if scores.ndim < 2 or labels.ndim != scores.ndim - 1:
+        raise ValueError("scores must be (N, classes, ...) and labels (N, ...)")
+    for axis, size in enumerate(without(scores.shape, [1])):
+        labels = AssertSize(axis, "there must be one label for each sample")(labels, size)
+    classes = ops.expand_dims(ops.arange(scores.shape[1]), tuple(range(1, labels.ndim)))
+    return ops.expand_dims(_checked_labels(labels, scores.shape[1]), 1) == classes
+
+
+def _reduced(losses: Variable, reduction: str, total_weight: Variable | None = None) -> Variable:
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
+    if reduction == "mean":
+        return losses.mean() if total_weight is None else losses.sum() / total_weight
+    return losses.sum() if reduction == "sum" else losses
+
+
+@operation
+def one_hot(labels: Any, classes: Any, dtype: Any = "float32") -> Variable:
+    """A new last axis of size `classes`, with 1 at each label."""
+    checked = _checked_labels(labels, as_size(classes))
+    return (checked[..., None] == ops.arange(classes)).astype(dtype)
+
+
+@operation
+def cross_entropy(
+    logits: Any, labels: Any, *, weights: Any = None, reduction: str = "mean"
+) -> Variable:
+    """The negative log-softmax at the labels. Classes lie on axis 1, before any further axes.
+
+    With `weights`, one for each class, the mean divides by the sum of the samples' weights.
+    """
+    logits = as_variable(logits)
+    mask = _label_mask(logits, labels)
+    losses = -ops.where(mask, log_softmax(logits, 1), 0).sum(1)
+    if weights is None:
+        return _reduced(losses, reduction)
+    weights = converted(weights, losses.dtype)
+    if weights.ndim != 1:
+        raise ValueError("weights must be a vector")
+    weights = AssertSize(0, "there must be one weight for each class")(weights, logits.shape[1])
+    of_samples = weights[_checked_labels(labels, logits.shape[1])]
+    return _reduced(losses * of_samples, reduction, of_samples.sum())
+
+
+@operation
+def binary_cross_entropy_with_logits(
+    logits: Any, targets: Any, *, reduction: str = "mean"
+) -> Variable:
+    """The cross-entropy between `sigmoid(logits)` and targets in [0, 1]."""
+    logits, targets = as_variable(logits), as_variable(targets)
+    if logits.ndim != targets.ndim:
+        raise ValueError("logits and targets must have one shape")
+    for axis, size in enumerate(logits.shape):
+        targets = AssertSize(axis, "logits and targets must have one shape")(targets, size)
+    if_true, if_false = softplus(-logits), softplus(logits)
+    targets = converted(targets, if_true.dtype)
+    return _reduced(targets * if_true + (1 - targets) * if_false, reduction)

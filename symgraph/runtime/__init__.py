@@ -1,0 +1,1 @@
+"""Calling compiled functions: devices, their arrays, and the storage of shared variables."""

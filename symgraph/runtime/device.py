@@ -1,0 +1,199 @@
+"""Devices and their streams."""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+import warnings
+from collections import deque
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from symgraph.compiler.build import build_runtime
+from symgraph.compiler.nvidia import nvidia_library
+from symgraph.compiler.options import Target
+from symgraph.graph import dtypes
+from symgraph.runtime import driver, native
+from symgraph.runtime.device_array import DeviceArray
+
+_devices: dict[str, Device] = {}
+_gpu_process: int | None = None  # The process that first used a GPU.
+
+
+class Device:
+    """`Device("cpu")`, `"cuda"`, `"cuda:N"` or `"auto"`. None reads `SYMGRAPH_DEVICE`.
+
+    There is one object for each device, and all functions on a GPU share its `stream`.
+    """
+
+    name: str
+    _ordinal: int
+    _target: Target
+
+    def __new__(cls, name: str | Device | None = None) -> Device:
+        if isinstance(name, Device):
+            return name
+        name = _resolved(os.environ.get("SYMGRAPH_DEVICE") or "cpu" if name is None else name)
+        if name not in _devices:
+            device = super().__new__(cls)
+            device._describe(name)
+            _devices.setdefault(name, device)
+        return _devices[name]
+
+    def _describe(self, name: str) -> None:
+        self.name = name
+        self._ordinal = int(name.partition(":")[2] or 0)
+        self._target = Target("cpu")
+        self._failures: list[tuple[range, Exception]] = []
+        self._held: deque[tuple[Any, Any]] = deque()  # Marks in the stream, and what waits.
+        self._lock = threading.RLock()
+        self._loaded: Any = None
+        if name != "cpu":
+            gpus = _gpus()
+            if self._ordinal >= len(gpus):
+                raise ValueError(f"there is no {name}: this machine has {len(gpus)} GPUs")
+            self._target = Target("cuda", gpus[self._ordinal])
+
+    @property
+    def is_gpu(self) -> bool:
+        return self._target.is_gpu
+
+    @cached_property
+    def stream(self) -> Stream | None:
+        """The stream that functions run on; None on the CPU."""
+        if not self.is_gpu:
+            return None
+        handle = native.interface().new("void**")
+        self._invoke("sg_compute_stream", handle)
+        return Stream(self, int(native.interface().cast("uintptr_t", handle[0])))
+
+    def send(self, array: Any) -> Any:
+        """The array on this device: a `DeviceArray` on a GPU, a NumPy array on the CPU."""
+        if isinstance(array, DeviceArray) and array.device is self:
+            return array
+        host = np.asarray(array)
+        if not self.is_gpu:
+            return host
+        host = dtypes.coerce(host, dtypes.as_dtype(host.dtype))
+        pointer = native.interface().new("void**")
+        self._invoke("sg_allocate", host.nbytes, pointer)
+        result = DeviceArray(self, pointer[0], host.shape, host.dtype)
+        result._assign(host)
+        return result
+
+    def synchronize(self) -> None:
+        """Wait for all queued calls, and raise the first error that one of them found."""
+        if self.is_gpu and self._loaded is not None:
+            self._invoke("sg_synchronize")
+            self._release_finished()
+
+    def _runtime(self, path: Path | None = None) -> Any:
+        """The native runtime. A process keeps the first, since that owns the device's state."""
+        if self.is_gpu:
+            _gpus()
+        if self._loaded is None:
+            self._loaded = native.load_runtime(path or build_runtime(self._target.device))
+        return self._loaded
+
+    def _invoke(self, function: str, *arguments: Any) -> None:
+        if getattr(self._runtime(), function)(self._ordinal, *arguments):
+            raise self._last_error()
+
+    def _last_error(self) -> Exception:
+        error, calls = native.last_error(self._loaded)
+        if calls:
+            self._failures.append((calls, type(error)(*error.args)))
+        return error
+
+    def _require_success(self, call: int) -> None:
+        """Raise again for each use of a result of a call that failed."""
+        for calls, error in self._failures:
+            if call in calls:
+                raise type(error)(*error.args)
+
+    def _hold(self, objects: Any) -> None:
+        """Keep other libraries' arrays alive until the work queued so far is done."""
+        assert self.stream
+        mark = native.interface().new("void**")
+        self._invoke("sg_mark", self.stream._pointer, mark)
+        self._held.append((mark[0], objects))
+        self._release_finished()
+
+    def _release_finished(self) -> None:
+        with self._lock:
+            while self._held and self._loaded.sg_is_reached(self._ordinal, self._held[0][0]):
+                self._held.popleft()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Device, (self.name,)
+
+    def __repr__(self) -> str:
+        return f"Device({self.name!r})"
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Stream:
+    """A queue of work on a GPU. `handle` is its `cudaStream_t`, for use in other libraries."""
+
+    def __init__(self, device: str | Device, handle: int) -> None:
+        self.device = Device(device)
+        self.handle = handle
+
+    @property
+    def _pointer(self) -> Any:
+        return native.interface().cast("void*", self.handle)
+
+    def wait_for(self, other: Stream | int) -> None:
+        """Make work queued here from now on wait for what is queued on `other` by now."""
+        awaited = other if isinstance(other, Stream) else Stream(self.device, other)
+        self.device._invoke("sg_order_streams", self._pointer, awaited._pointer)
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
+
+    def __repr__(self) -> str:
+        return f"<Stream {self.handle:#x} on {self.device}>"
+
+
+def synchronize(device: str | Device | None = None) -> None:
+    """Wait for a device's queued calls, and raise the first error that one of them found."""
+    Device(device).synchronize()
+
+
+def _gpus() -> list[int]:
+    global _gpu_process
+    if _gpu_process not in (None, os.getpid()):
+        raise RuntimeError(
+            "CUDA cannot be used in a process forked after its parent used it; "
+            "start workers with multiprocessing's 'spawn' method"
+        )
+    gpus = driver.architectures()
+    _gpu_process = _gpu_process or os.getpid()
+    return gpus
+
+
+def _resolved(name: Any) -> str:
+    if name == "auto":
+        return "cuda:0" if _has_usable_gpu() else "cpu"
+    if not isinstance(name, str) or not re.fullmatch(r"cpu|cuda(:\d+)?", name):
+        raise ValueError(f"a device is 'cpu', 'cuda', 'cuda:N' or 'auto', not {name!r}")
+    return name if name == "cpu" else f"cuda:{int(name.partition(':')[2] or 0)}"
+
+
+def _has_usable_gpu() -> bool:
+    try:
+        _gpus()
+    except RuntimeError:
+        return False
+    try:
+        nvidia_library("cudart")
+    except RuntimeError as error:
+        warnings.warn(f"using the CPU although there is a GPU: {error}", stacklevel=4)
+        return False
+    return True

@@ -1,0 +1,125 @@
+"""Arrays in a GPU's memory."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from symgraph.runtime import dlpack, native
+
+if TYPE_CHECKING:
+    from symgraph.runtime.device import Device
+
+_LEGACY_STREAM = 1  # The compute stream already takes turns with this one.
+
+
+class DeviceArray:
+    """A dense array on a GPU: a result of a function, or of `Device.send`.
+
+    It may still be being computed. Reading it, with `np.asarray` or `float`, waits for that.
+    Other libraries take it without a copy through DLPack or `__cuda_array_interface__`.
+    """
+
+    def __init__(
+        self, device: Device, memory: Any, shape: tuple[int, ...], dtype: np.dtype, call: int = 0
+    ) -> None:
+        self.device = device
+        self.shape = shape
+        self.dtype = dtype
+        self._memory = memory
+        self._call = call
+        self._is_used_elsewhere = False
+
+    def __del__(self) -> None:
+        runtime, ordinal = self.device._loaded, self.device._ordinal
+        if self._is_used_elsewhere:
+            runtime.sg_wait_for_all_streams(ordinal)
+        runtime.sg_release(ordinal, self._memory)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def _assign(self, host: np.ndarray) -> None:
+        self.device._invoke("sg_upload", self._memory, native.address_of(host), self.nbytes)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise ValueError("an array on a GPU cannot be read on the host without a copy")
+        host = np.empty(self.shape, self.dtype)
+        self.device._invoke("sg_download", native.address_of(host), self._memory, self.nbytes)
+        self.device._require_success(self._call)
+        return host if dtype is None else host.astype(dtype, copy=False)
+
+    def item(self) -> Any:
+        return np.asarray(self).item()
+
+    def tolist(self) -> Any:
+        return np.asarray(self).tolist()
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __bool__(self) -> bool:
+        return bool(np.asarray(self))
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a scalar has no length")
+        return self.shape[0]
+
+    def __format__(self, specification: str) -> str:
+        return format(np.asarray(self), specification)
+
+    def __repr__(self) -> str:
+        return f"DeviceArray({np.array2string(np.asarray(self))}, {self.dtype}, {self.device})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return np.asarray, (np.asarray(self),)  # So that it loads where there is no GPU.
+
+    def _address_for_others(self) -> int:
+        self.device._invoke("sg_check_faults")
+        self.device._require_success(self._call)
+        return int(native.interface().cast("uintptr_t", self._memory))
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        address = self._address_for_others()
+        self.device.synchronize()  # PyTorch ignores the interface's "stream".
+        self._is_used_elsewhere = True
+        data = address if self.size else 0, False
+        return {"shape": self.shape, "typestr": self.dtype.str, "data": data, "version": 3}
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.CUDA, self.device._ordinal
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: bool | None = None,
+    ) -> Any:
+        if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
+            raise BufferError("a DeviceArray is exported in place; use np.asarray for a copy")
+        address, own = self._address_for_others(), self.device.stream
+        assert own
+        if stream not in (None, 0, _LEGACY_STREAM, own.handle):
+            self._is_used_elsewhere = True
+            if stream != dlpack.NO_STREAM:
+                type(own)(self.device, stream or 0).wait_for(own)
+        return dlpack.export(address, self.shape, self.dtype, self.device._ordinal, owner=self)

@@ -1,0 +1,147 @@
+"""A loaded native module: hands it arguments and wraps its results."""
+
+import math
+import os
+import weakref
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symgraph.compiler.build import build_module
+from symgraph.compiler.function_graph import FunctionGraph
+from symgraph.compiler.options import KERNELS, Options
+from symgraph.runtime import native
+from symgraph.runtime.device import Device
+from symgraph.runtime.device_array import DeviceArray
+from symgraph.runtime.gpu_arguments import GpuView, conformed, gpu_view, host_array
+from symgraph.runtime.signature import about_argument, check_shapes
+from symgraph.runtime.state import STATE
+
+
+class Statistics(NamedTuple):
+    """What a function has done so far."""
+
+    calls: int = 0
+    plans: int = 0  # Made, one for each new set of sizes.
+    captures: int = 0  # Of CUDA graphs.
+    replays: int = 0  # Of CUDA graphs.
+    launches: int = 0  # Steps that ran outside a CUDA graph.
+    arena_bytes: int = 0
+
+
+class Executable:
+    def __init__(self, graph: FunctionGraph, options: Options, device: Device) -> None:
+        self.module = build_module(graph, options, device._target)
+        self._graph, self._device = graph, device
+        self._ffi = ffi = native.interface()
+        self._runtime = device._runtime(self.module.runtime)
+        self._handle = self._open(options)
+        weakref.finalize(self, self._runtime.sg_close, self._handle)
+
+        self._arguments = ffi.new("sg_array[]", len(graph.arguments))
+        self._results = ffi.new("sg_array[]", len(graph.results))
+        self._call = ffi.new("uint64_t*")
+        self._inputs = list(zip(graph.arguments, self._arguments, strict=True))
+        self._outputs = [
+            (v.dtype, slot) for v, slot in zip(graph.results, self._results, strict=True)
+        ]
+        self._shapes: list[Any] = [None] * len(graph.arguments)
+        self._generation = -1
+        release = self._runtime.sg_release
+        self._release_host = lambda memory: release(0, memory)
+
+    def _open(self, options: Options) -> Any:
+        ffi = self._ffi
+        texts = [
+            text for origin in self._graph.origins for text in (origin.operation, origin.place)
+        ]
+        strings = [ffi.new("char[]", text.encode(errors="replace")) for text in texts]
+        origins = ffi.new("char*[]", strings)
+        given = {
+            "device": self._device._ordinal,
+            "allow_tf32": options.precision == "tf32",
+            "deterministic": bool(options.deterministic),
+            "kernels": KERNELS.index(options.kernels),
+            "limits_workspace": options.workspace_limit is not None,
+            "workspace_limit": min(options.workspace_limit or 0, 2**63),
+            "origins": origins,
+            "origin_count": len(texts) // 2,
+        }
+        handle = ffi.new("sg_function**")
+        if self._runtime.sg_open(
+            os.fsencode(self.module.folder), ffi.new("sg_options*", given), handle
+        ):
+            raise self._device._last_error()
+        return handle[0]
+
+    @property
+    def statistics(self) -> Statistics:
+        counts = self._ffi.new("sg_statistics*")
+        self._runtime.sg_get_statistics(self._handle, counts)
+        return Statistics(*(getattr(counts, name) for name in Statistics._fields))
+
+    @property
+    def is_bound(self) -> bool:
+        """Whether the module has the current storage of all its shared variables."""
+        return self._generation == STATE.generation or not self._graph.state
+
+    def bind(self) -> None:
+        for index, variable in enumerate(self._graph.state):
+            storage = STATE.move(variable, self._device)
+            memory = storage._memory if self._device.is_gpu else native.address_of(storage)
+            if self._runtime.sg_bind(self._handle, index, memory):
+                raise self._device._last_error()
+        self._generation = STATE.generation
+
+    def run(self, values: Sequence[Any]) -> list[Any]:
+        device = self._device
+        if device.is_gpu:
+            device._runtime()  # Refuses a forked process.
+        arrays = [self._pass(position, value) for position, value in enumerate(values)]
+        failed = self._runtime.sg_call(self._handle, self._arguments, self._results, self._call)
+        error = device._last_error() if failed else None
+        if device.is_gpu:
+            views = [array for array in arrays if isinstance(array, GpuView)]
+            if foreign := [view for view in views if not isinstance(view.owner, DeviceArray)]:
+                device._hold(foreign)
+        if error:
+            check_shapes(self._graph.arguments, self._shapes)  # It knows their names.
+            raise error
+        return [self._wrap(dtype, slot) for dtype, slot in self._outputs]
+
+    def _pass(self, position: int, value: Any) -> np.ndarray | GpuView:
+        variable, slot = self._inputs[position]
+        is_ready = type(value) is np.ndarray and value.dtype == variable.dtype
+        if not (is_ready and value.flags.c_contiguous and value.flags.aligned):
+            try:
+                value = self._convert(position, value)
+            except Exception:
+                with about_argument(position, variable):
+                    raise
+        slot.on_device = on_device = isinstance(value, GpuView)
+        slot.data = (
+            self._ffi.cast("void*", value.address) if on_device else self._ffi.from_buffer(value)
+        )
+        if value.shape != self._shapes[position]:
+            self._shapes[position] = value.shape
+            slot.rank = rank = len(value.shape)
+            if rank == variable.ndim:
+                slot.shape[0:rank] = value.shape
+        return value
+
+    def _convert(self, position: int, value: Any) -> np.ndarray | GpuView:
+        device, dtype = self._device, self._inputs[position][0].dtype
+        can_stay = device.is_gpu and position not in self.module.arguments_on_host
+        if can_stay and not isinstance(value, np.ndarray) and (view := gpu_view(value, device)):
+            return (
+                conformed(view, dtype) if view.device is device else host_array(view, dtype, device)
+            )
+        return host_array(value, dtype, device)
+
+    def _wrap(self, dtype: np.dtype, slot: Any) -> np.ndarray | DeviceArray:
+        shape = tuple(slot.shape[0 : slot.rank])
+        if self._device.is_gpu:
+            return DeviceArray(self._device, slot.data, shape, dtype, self._call[0])
+        memory = self._ffi.gc(slot.data, self._release_host)
+        return np.ndarray(shape, dtype, self._ffi.buffer(memory, math.prod(shape) * dtype.itemsize))

@@ -1,0 +1,167 @@
+"""`compile`, and the functions that it returns."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from symgraph.compiler.function_graph import prepare
+from symgraph.compiler.options import Options
+from symgraph.graph import Input, Op, Shared, Variable, leaves_of, nodes_in_order
+from symgraph.graph.leaves import tensor
+from symgraph.graph.variable import METHODS
+from symgraph.ops.c_op import COp
+from symgraph.ops.substitution import Pairs, as_mapping
+from symgraph.runtime.device import Device
+from symgraph.runtime.executable import Executable, Statistics
+from symgraph.runtime.reference import Interpreter
+from symgraph.runtime.signature import in_order
+from symgraph.runtime.state import STATE
+
+
+class Function:
+    """A compiled graph. Call it with a value for each input, by position or by name.
+
+    Pickling or deep-copying it takes its shared variables along.
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[Variable],
+        outputs: Any,
+        updates: Mapping[Variable, Any],
+        givens: Mapping[Variable, Any],
+        device: Device,
+        options: Options,
+    ) -> None:
+        self.inputs = tuple(inputs)
+        self.device = device
+        self._is_single = not isinstance(outputs, (list, tuple))
+        self._definition = (self.inputs, outputs, updates, givens, device, options)
+        self._options = options
+        self._graph = graph = prepare(
+            inputs, [outputs] if self._is_single else outputs, updates, givens
+        )
+        self._open_shared = [v for v in graph.arguments if isinstance(v, Shared)]
+        self._writes = bool(graph.updates or self._open_shared)
+        self._lock = threading.Lock()
+        self._engine: Executable | Interpreter = (
+            Interpreter(graph, options)
+            if options.mode == "reference"
+            else Executable(graph, options, device)
+        )
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        values = (
+            in_order(self.inputs, args, kwargs) if kwargs or len(args) != len(self.inputs) else args
+        )
+        with self._lock:
+            has_state = self._graph.state or self._open_shared
+            results = self._run_with_state(values) if has_state else self._engine.run(values)
+        return results[0] if self._is_single else results
+
+    def _run_with_state(self, values: Sequence[Any]) -> list[Any]:
+        engine = self._engine
+        if not self._writes:
+            with STATE.reading():
+                if isinstance(engine, Interpreter) or engine.is_bound:
+                    return engine.run(values)
+        with STATE.writing():
+            stored = [STATE.move(variable, self.device) for variable in self._open_shared]
+            if isinstance(engine, Executable) and not engine.is_bound:
+                engine.bind()
+            results = engine.run([*values, *stored])
+            if resized := self._graph.resized:
+                self.device.synchronize()  # A call that fails must change nothing.
+                for variable in reversed(resized):
+                    STATE.replace(variable, results.pop())
+            return results
+
+    @property
+    def source(self) -> str:
+        """The generated C++, followed on a GPU by the CUDA kernels. Empty in reference mode."""
+        return self._engine.module.source if isinstance(self._engine, Executable) else ""
+
+    @property
+    def files(self) -> tuple[str, str]:
+        """For use from C: the module's folder, and the runtime library that opens it."""
+        if not isinstance(self._engine, Executable):
+            raise ValueError("a function in reference mode has no native module")
+        return str(self._engine.module.folder), str(self._engine.module.runtime)
+
+    @property
+    def statistics(self) -> Statistics:
+        """Counts of calls, plans, captures, replays and launches, and the arena's size."""
+        return self._engine.statistics if isinstance(self._engine, Executable) else Statistics()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Function, self._definition
+
+    def __repr__(self) -> str:
+        return f"<Function({', '.join(str(v.name) for v in self.inputs)}) on {self.device}>"
+
+
+def compile(
+    inputs: Sequence[Variable],
+    outputs: Any,
+    *,
+    updates: Pairs | None = None,
+    givens: Pairs | None = None,
+    device: str | Device | None = None,
+    mode: str = "fast",
+    precision: str = "full",
+    deterministic: bool = False,
+    workspace_limit: int | None = None,
+    kernels: str = "auto",
+    disable: Sequence[str] = (),
+) -> Function:
+    """Build a function's native module, or load it from the cache.
+
+    One output gives one value, and a list a list. `updates` gives shared variables new values,
+    all computed from the old ones. `givens` replaces variables before anything else happens.
+    `mode="reference"` runs on NumPy, on the host, and needs no compiler.
+    """
+    if not isinstance(inputs, (list, tuple)):
+        raise TypeError("the inputs must be a list of variables, as in compile([x], y)")
+    if outputs is None:
+        raise TypeError("the outputs must be a variable or a list; use [] for none")
+    options = Options(mode, precision, deterministic, workspace_limit, kernels, disable)
+    if mode == "reference" and device is not None and str(device) not in ("cpu", "auto"):
+        raise ValueError(f"mode='reference' runs on NumPy, so it cannot use device={str(device)!r}")
+    return Function(
+        inputs,
+        list(outputs) if isinstance(outputs, (list, tuple)) else outputs,
+        as_mapping(updates, "updates"),
+        as_mapping(givens, "givens"),
+        Device("cpu" if mode == "reference" else device),
+        options,
+    )
+
+
+def evaluate(output: Variable, values: Mapping[Any, Any] | None = None, **options: Any) -> Any:
+    """`output.eval(values)`: its value, for those of variables or of inputs by name.
+
+    It runs in reference mode, unless `options` for `compile` are given or an op has no reference.
+    """
+    named = {leaf.name: leaf for leaf in leaves_of([output]) if isinstance(leaf, Input)}
+    given: dict[Any, Any] = {
+        named.get(key, key) if isinstance(key, str) else key: v for key, v in (values or {}).items()
+    }
+    stand_ins = {
+        old: tensor(
+            old.name, [s if isinstance(s, int) else None for s in old.type.shape], old.dtype
+        )
+        for old in as_mapping(given, "the values")
+        if not isinstance(old, Input)
+    }
+    ops = [node.op for node in nodes_in_order([output])]
+    if not options and not any(
+        isinstance(op, COp) and type(op).reference is Op.reference for op in ops
+    ):
+        options = {"mode": "reference"}
+    inputs = [stand_ins.get(variable, variable) for variable in given]
+    return compile(inputs, output, givens=stand_ins, **options)(*given.values())
+
+
+METHODS.update(compile=compile, eval=evaluate)

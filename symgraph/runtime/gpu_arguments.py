@@ -1,0 +1,137 @@
+"""Arguments that are on a GPU already: ours, or those of PyTorch, CuPy or JAX."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from symgraph import ops
+from symgraph.graph import dtypes
+from symgraph.graph.leaves import tensor
+from symgraph.graph.variable import METHODS
+from symgraph.ops.bounds import InRange
+from symgraph.runtime import dlpack, native
+from symgraph.runtime.device import Device
+from symgraph.runtime.device_array import DeviceArray
+
+
+@dataclass(frozen=True)
+class GpuView:
+    """Memory on a GPU that `owner` keeps alive. `strides` count elements; None means C order."""
+
+    device: Device
+    address: int
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    owner: Any
+    strides: tuple[int, ...] | None = None
+
+    @property
+    def is_dense(self) -> bool:
+        if self.strides is None or 0 in self.shape:
+            return True
+        dense = (math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
+        return all(
+            n == 1 or a == b for n, a, b in zip(self.shape, self.strides, dense, strict=True)
+        )
+
+
+def gpu_view(value: Any, device: Device) -> GpuView | None:
+    """`value` if it is on a GPU, with that GPU's stream ordered after whatever computes it."""
+    if isinstance(value, GpuView):
+        return value
+    if isinstance(value, DeviceArray):
+        value.device._require_success(value._call)
+        address = int(native.interface().cast("uintptr_t", value._memory))
+        return GpuView(value.device, address, value.shape, value.dtype, value)
+    if hasattr(value, "__dlpack_device__"):
+        kind, ordinal = value.__dlpack_device__()
+        return _from_dlpack(value, ordinal) if kind in (dlpack.CUDA, dlpack.CUDA_MANAGED) else None
+    if hasattr(value, "__cuda_array_interface__"):
+        return _from_interface(value, device if device.is_gpu else Device("cuda"))
+    return None
+
+
+def _from_dlpack(value: Any, ordinal: int) -> GpuView:
+    device = Device(f"cuda:{ordinal}")
+    assert device.stream
+    if getattr(value, "requires_grad", False):
+        value = value.detach()
+    capsule = value.__dlpack__(stream=device.stream.handle)
+    found = dlpack.tensor_in(capsule)
+    shape = tuple(found.shape[: found.ndim]) if found.ndim else ()
+    strides = tuple(found.strides[: found.ndim]) if found.strides else None
+    return GpuView(
+        device, (found.data or 0) + found.byte_offset, shape, found.dtype, capsule, strides
+    )
+
+
+def _from_interface(value: Any, device: Device) -> GpuView:
+    described = value.__cuda_array_interface__
+    dtype = dtypes.as_dtype(described["typestr"])
+    if device.stream and described.get("stream"):
+        device.stream.wait_for(described["stream"])
+    strides = described.get("strides") and tuple(s // dtype.itemsize for s in described["strides"])
+    return GpuView(
+        device, described["data"][0], tuple(described["shape"]), dtype, value, strides or None
+    )
+
+
+def conformed(view: GpuView, dtype: np.dtype) -> GpuView:
+    """The view, or else a dense copy of it in `dtype`, made on the GPU."""
+    if view.is_dense and view.dtype == dtype:
+        return view
+    if dtypes.is_float(view.dtype) and not dtypes.is_float(dtype):
+        raise TypeError(f"{view.dtype} values cannot be used as {dtype}; round and cast them first")
+    strides = view.strides or [math.prod(view.shape[a + 1 :]) for a in range(len(view.shape))]
+    reaches = [(size - 1) * stride for size, stride in zip(view.shape, strides, strict=True)]
+    before, after = -sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)
+    span = 0 if 0 in view.shape else before + after + 1
+    start = view.address - before * view.dtype.itemsize
+    memory = replace(view, address=start, shape=(span,), strides=None)
+    convert = _converter(view.device, len(view.shape), view.dtype, dtype)
+    result = gpu_view(convert(memory, before, *view.shape, *strides), view.device)
+    assert result
+    return result
+
+
+@cache
+def _converter(device: Device, rank: int, source: np.dtype, dtype: np.dtype) -> Callable[..., Any]:
+    """A function of flat memory, an offset, sizes and strides. It checks as `coerce` does."""
+    memory = tensor("an argument", (None,), source)
+    start, *layout = (tensor(None, (), dtypes.INT64) for _ in range(1 + 2 * rank))
+    offsets = start
+    for size, stride in zip(layout[:rank], layout[rank:], strict=True):
+        offsets = offsets[..., None] + ops.arange(size) * stride
+    values = memory[offsets]
+    result = values.astype(dtype)
+    if dtypes.is_integer(source):
+        error = TypeError if dtypes.is_float(dtype) else OverflowError
+        changed = (result.astype(source) != values) | ((result < 0) != (values < 0))
+        check = InRange(error, f"a value of an {source} argument does not fit in {dtype}")
+        result = ops.where(check(changed.astype(dtypes.INT64), 0, 1), result * False, result)
+    return METHODS["compile"]([memory, start, *layout], result, device=device)
+
+
+def to_host(view: GpuView) -> np.ndarray:
+    dense = conformed(view, view.dtype)
+    host = np.empty(dense.shape, dense.dtype)
+    source = native.interface().cast("void*", dense.address)
+    dense.device._invoke("sg_download", native.address_of(host), source, host.nbytes)
+    if isinstance(view.owner, DeviceArray):
+        view.device._require_success(view.owner._call)
+    return host
+
+
+def host_array(value: Any, dtype: np.dtype, device: Device) -> np.ndarray:
+    """Any argument as a dense array of `dtype` on the host."""
+    if not isinstance(value, (np.ndarray, int, float)) and (view := gpu_view(value, device)):
+        value = to_host(view)
+    elif getattr(value, "requires_grad", False):
+        value = value.detach()
+    return dtypes.coerce(value, dtype)

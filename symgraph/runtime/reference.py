@@ -1,0 +1,113 @@
+"""Reference mode: the stabilized graph, run node by node on NumPy."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from symgraph.compiler.function_graph import FunctionGraph, SizeCheck
+from symgraph.compiler.options import Options
+from symgraph.compiler.passes import stabilized
+from symgraph.graph import Constant, Node, Variable, leaves_of, sizes
+from symgraph.graph.origin import building
+from symgraph.graph.sizes import Expr, Substitution
+from symgraph.ops.sizes import SizeValue
+from symgraph.runtime.device import Device
+from symgraph.runtime.gpu_arguments import host_array
+from symgraph.runtime.signature import about_argument, check_shapes
+from symgraph.runtime.state import STATE
+
+
+class Interpreter:
+    def __init__(self, graph: FunctionGraph, options: Options) -> None:
+        self._arguments = graph.arguments
+        self._graph = stabilized(graph, options)
+        self._nodes = self._graph.nodes
+        self._constants: dict[Variable, np.ndarray] = {
+            v: v.value for v in leaves_of(self._graph.roots) if isinstance(v, Constant)
+        }
+        self._uses = Counter(
+            [*self._graph.roots, *(v for node in self._nodes for v in node.inputs)]
+        )
+
+    def run(self, given: Sequence[Any]) -> list[np.ndarray]:
+        graph, cpu = self._graph, Device("cpu")
+        arrays = []
+        for position, (variable, value) in enumerate(zip(self._arguments, given, strict=True)):
+            with about_argument(position, variable):
+                arrays.append(host_array(value, variable.dtype, cpu))
+        check_shapes(self._arguments, [array.shape for array in arrays])
+
+        values = {**self._constants, **dict(zip(graph.arguments, arrays, strict=True))}
+        values.update({variable: np.asarray(variable.storage) for variable in graph.state})
+        self._evaluate(values, _Sizes(graph, arrays))
+
+        # Copies, since a value may be a view of an argument or of what is about to be updated.
+        results = [np.array(values[result], order="C") for result in graph.results]
+        updates = {
+            shared: np.array(values[new], order="C") for shared, new in graph.updates.items()
+        }
+        for shared, storage in updates.items():
+            STATE.replace(shared, storage)
+        return results
+
+    def _evaluate(self, values: dict[Variable, np.ndarray], known: "_Sizes") -> None:
+        measured = {variable: atom for atom, variable in self._graph.measured.items()}
+        uses = self._uses.copy()
+        for variable in measured.keys() & values.keys():
+            known.define(measured[variable], int(values[variable]))
+        for node in self._nodes:
+            for output, value in zip(node.outputs, _run(node, values, known), strict=True):
+                values[output] = value
+                if output in measured:
+                    known.define(measured[output], int(value))
+            for variable in node.inputs:
+                uses[variable] -= 1
+                if not uses[variable]:
+                    del values[variable]
+
+
+class _Sizes:
+    """The values of the sizes in one call. Each check is made as soon as it can be."""
+
+    def __init__(self, graph: FunctionGraph, arrays: Sequence[np.ndarray]) -> None:
+        self._values: dict[Any, int] = {atom: int(arrays[n]) for atom, n in graph.scalars.items()}
+        for declared, array in zip(graph.declared, arrays, strict=True):
+            pairs = zip(declared, array.shape, strict=True)
+            self._values.update(
+                {size.atom: value for size, value in pairs if isinstance(size, Expr)}
+            )
+        self._waiting = list(graph.checks)
+        self._check()
+
+    def define(self, atom: sizes.Atom, value: int) -> None:
+        self._values[atom] = value
+        self._check()
+
+    def _check(self) -> None:
+        self.of = Substitution(self._values)
+        self._waiting = [found for found in self._waiting if not self._passes(found)]
+
+    def _passes(self, found: SizeCheck) -> bool:
+        check, shapes = found.check, [tuple(map(self.of, shape)) for shape in found.shapes]
+        left, right = self.of(check.left), self.of(check.right)
+        if not isinstance(left, int) or not isinstance(right, int):
+            return False
+        if left != right if check.is_equality else left < right:
+            raise check.error(found.origin.describe(shapes, check.message))
+        return True
+
+
+def _run(node: Node, values: dict[Variable, np.ndarray], known: _Sizes) -> list[np.ndarray]:
+    if isinstance(node.op, SizeValue):
+        return [np.array(known.of(node.op.size), node.outputs[0].dtype)]
+    inputs = [values[variable] for variable in node.inputs]
+    with building(node.origin, inputs), np.errstate(all="ignore"):
+        computed = node.op.reference(*inputs)
+        results = computed if len(node.outputs) > 1 else [computed]
+        arrays = [np.asarray(r, v.dtype) for r, v in zip(results, node.outputs, strict=True)]
+        for array, output in zip(arrays, node.outputs, strict=True):
+            if array.shape != (shape := tuple(map(known.of, output.type.shape))):
+                raise ValueError(f"its `reference` gave shape {array.shape}, but `infer` {shape}")
+    return arrays

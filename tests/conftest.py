@@ -1,0 +1,70 @@
+import os
+
+import pytest
+
+# Workers run side by side, so each takes few threads; two still exercise the parallel loops.
+os.environ.setdefault("OMP_NUM_THREADS", "2")
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+os.environ.pop("SYMGRAPH_DEVICE", None)
+
+from symgraph.compiler.build import build_module, build_runtime
+from symgraph.compiler.function_graph import prepare
+from symgraph.compiler.nvidia import nvidia_library
+from symgraph.compiler.options import Options, Target
+from symgraph.runtime import driver
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require", choices=["cuda-libraries", "gpu"], help="fail, not skip, without")
+
+
+def _lacking(probe):
+    try:
+        probe()
+    except RuntimeError as error:
+        return str(error)
+    return None
+
+
+def _skip_or_fail(config, reason, required_by):
+    if reason:
+        (pytest.fail if config.getoption("require") in required_by else pytest.skip)(reason)
+
+
+def pytest_configure(config):
+    """Start from an empty cache, which the workers share, unless one is named."""
+    if "SYMGRAPH_CACHE_DIR" not in os.environ:
+        import tempfile
+
+        folder = tempfile.TemporaryDirectory(prefix="symgraph-tests-")
+        config.add_cleanup(folder.cleanup)
+        os.environ["SYMGRAPH_CACHE_DIR"] = folder.name
+        build_runtime("cpu")
+
+
+@pytest.fixture(scope="session")
+def gpu(pytestconfig):
+    _skip_or_fail(pytestconfig, _lacking(driver.architectures), ["gpu"])
+    return "cuda"
+
+
+@pytest.fixture(scope="session", params=["cpu", "cuda"])
+def device(request):
+    return "cpu" if request.param == "cpu" else request.getfixturevalue("gpu")
+
+
+@pytest.fixture(scope="session")
+def build_for_cuda(pytestconfig):
+    """Builds a function's CUDA module for sm_90, which needs no GPU, and returns the module."""
+    _skip_or_fail(
+        pytestconfig, _lacking(lambda: nvidia_library("cudart")), ["cuda-libraries", "gpu"]
+    )
+
+    def build(inputs, outputs, *, updates=None, givens=None, **options):
+        outputs = outputs if isinstance(outputs, (list, tuple)) else [outputs]
+        graph = prepare(inputs, outputs, updates, givens)
+        module = build_module(graph, Options(**options), Target("cuda", 90))
+        assert (module.folder / "kernels.cubin").read_bytes().startswith(b"\x7fELF")
+        return module
+
+    return build
