@@ -7,6 +7,7 @@ from symgraph.graph import Constant, Node, Variable, dtypes, nodes_in_order
 from symgraph.graph.origin import building
 from symgraph.graph.traversal import depth_first
 from symgraph.ops.broadcast import with_axes
+from symgraph.ops.sizes import size_variable
 from symgraph.rewrites.rules import Rule, sizes_of
 
 _LARGEST_MERGED_CONSTANT = 1 << 16  # Bytes. Larger ones are rarely repeated.
@@ -47,6 +48,10 @@ class Rewriter:
                 self._finish([variable], key, [self._final[replacement]])
             elif variable.node is None:
                 self._finish([variable], self._leaf_key(variable), [variable])
+            elif variable.type.value is not None and variable.node.inputs:
+                # Rules and gradients take sizes from arrays, which must not keep those alive.
+                replacements[variable] = id(variable), size_variable(variable.type.value)
+                stack.append(replacements[variable][1])
             elif waiting := [v for v in variable.node.inputs if v not in self._final]:
                 stack.extend(reversed(waiting))
             elif found := self._visit(variable.node):
