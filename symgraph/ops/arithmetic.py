@@ -153,7 +153,7 @@ fmax = ScalarFunction("fmax", np.fmax, "{0} > {1} || {1} != {1} ? {0} : {1}", _t
 fmin = ScalarFunction("fmin", np.fmin, "{0} < {1} || {1} != {1} ? {0} : {1}", _to_winner)
 relu = ScalarFunction(
     "relu",
-    lambda x: np.maximum(x, np.zeros((), x.dtype)),
+    lambda x: np.where(x <= 0, np.zeros((), x.dtype), x),
     "{0} <= 0 ? 0 : {0}",
     lambda g, result, x: where(result > 0, g, 0),
 )

@@ -1,12 +1,13 @@
 """Comparisons, selection, and logical and bitwise functions."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from symgraph.graph import Strength, Variable, as_variable, dtypes, operation
 from symgraph.ops.cast import astype, converted, promoted
-from symgraph.ops.elementwise import ScalarFunction, floating, not_floating, numeric
+from symgraph.ops.elementwise import ScalarFunction, floating, not_boolean, not_floating, numeric
 
 
 class Comparison(ScalarFunction):
@@ -74,17 +75,17 @@ bitwise_xor = _bitwise(np.bitwise_xor, "{0} ^ {1}")
 invert = _bitwise(np.invert, "invert({0})")
 
 
-def _on_integers(reference: np.ufunc) -> ScalarFunction:
+def _on_integers(reference: np.ufunc, booleans: Callable[..., np.dtype]) -> ScalarFunction:
     name = reference.__name__
     return ScalarFunction(
-        name, reference, name + "({0}, {1})", computes_in=lambda *d: numeric(not_floating(*d))
+        name, reference, name + "({0}, {1})", computes_in=lambda *d: booleans(not_floating(*d))
     )
 
 
-left_shift = _on_integers(np.left_shift)
-right_shift = _on_integers(np.right_shift)
-gcd = _on_integers(np.gcd)
-lcm = _on_integers(np.lcm)
+left_shift = _on_integers(np.left_shift, booleans=numeric)
+right_shift = _on_integers(np.right_shift, booleans=numeric)
+gcd = _on_integers(np.gcd, booleans=not_boolean)
+lcm = _on_integers(np.lcm, booleans=not_boolean)
 
 select: ScalarFunction = ScalarFunction(
     "where",
