@@ -68,3 +68,11 @@ def build_for_cuda(pytestconfig):
         return module
 
     return build
+
+
+@pytest.fixture(scope="session", params=["reference", "cpu", "cuda"])
+def how(request):
+    """The arguments of `compile` for each way to run a function."""
+    if request.param == "reference":
+        return {"mode": "reference"}
+    return {"device": "cpu" if request.param == "cpu" else request.getfixturevalue("gpu")}

@@ -33,7 +33,7 @@ class ValueOf(Atom):
         return self.variable.dtype.kind == "u" and self.variable.dtype.itemsize < 8
 
     def __hash__(self) -> int:
-        return hash(self.variable)
+        return hash((ValueOf, self.variable))  # Sharing its hash would invoke its `==`.
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ValueOf) and self.variable is other.variable

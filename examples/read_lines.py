@@ -1,0 +1,205 @@
+"""Train a network to read lines of handwritten digits.
+
+Lines of varying length are joined from scikit-learn's 8 x 8 digits. The network has convolutions
+and pooling, and learns through CTC, so nothing tells it where one digit ends and the next begins.
+It is tested on lines made of digits that it has never seen.
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from sklearn.datasets import load_digits
+from sklearn.model_selection import train_test_split
+from tqdm import trange
+
+import symgraph as sg
+
+HEIGHT = 8
+CLASSES = 11  # CTC's blank, then the ten digits.
+STRIDE = 4  # Columns of the image for each frame of the output.
+
+Batch = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+
+
+class Lines:
+    """Makes lines at random from a set of digit images."""
+
+    def __init__(self, images: np.ndarray, digits: np.ndarray, seed: int, distort: bool) -> None:
+        self.images = (images / 16).astype("float32")
+        self.digits = digits
+        self.distort = distort
+        self.rng = np.random.default_rng(seed)
+
+    def line(self, length: int) -> tuple[np.ndarray, np.ndarray]:
+        chosen = self.rng.integers(len(self.digits), size=length)
+        starts = np.cumsum(HEIGHT + self.rng.integers(0, 4, size=length)) - HEIGHT
+        image = np.zeros((HEIGHT, starts[-1] + HEIGHT + STRIDE), "float32")
+        for start, digit in zip(starts, self.images[chosen], strict=True):
+            image[:, start : start + HEIGHT] = digit
+        if self.distort:
+            image *= self.rng.uniform(0.7, 1.2)
+            image += self.rng.normal(0, 0.1, image.shape)
+        return image, self.digits[chosen]
+
+    def batch(self, size: int) -> Batch:
+        """Images, their widths, labels and their lengths. Each batch has a width of its own."""
+        longest = self.rng.integers(4, 13)
+        lines = [self.line(length) for length in self.rng.integers(longest // 2, longest + 1, size)]
+        widths = np.array([image.shape[1] for image, _ in lines])
+        lengths = np.array([len(digits) for _, digits in lines])
+        images = np.zeros((size, 1, HEIGHT, widths.max()), "float32")
+        labels = np.zeros((size, lengths.max()), "int32")
+        for row, (image, digits) in enumerate(lines):
+            images[row, 0, :, : image.shape[1]] = image
+            labels[row, : len(digits)] = digits + 1
+        return images, widths, labels, lengths
+
+
+class Reader:
+    """The network, compiled once for training and once for reading."""
+
+    def __init__(self, device: sg.Device, seed: int) -> None:
+        self.rng = np.random.default_rng(seed)
+        self.params: list[sg.Variable] = []
+
+        images = sg.tensor("images", ("batch", 1, HEIGHT, "width"))
+        widths = sg.tensor("widths", ("batch",), "int32")
+        labels = sg.tensor("labels", ("batch", "longest"), "int32")
+        lengths = sg.tensor("lengths", ("batch",), "int32")
+        rate = sg.scalar("rate")
+
+        h = sg.nn.max_pool(sg.nn.relu(self.conv(images, 32, (3, 3), padding=1)), 2)
+        h = sg.nn.max_pool(sg.nn.relu(self.conv(h, 64, (3, 3), padding=1)), 2)
+        h = sg.nn.relu(self.conv(h, 128, (2, 3), padding=(0, 1)))
+        logits = self.conv(h, CLASSES, (1, 1))[:, :, 0].transpose(2, 0, 1)  # Frames first.
+        frames = widths // STRIDE
+
+        loss = sg.nn.ctc_loss(logits, labels, frames, lengths).sum() / lengths.sum().astype(
+            "float32"
+        )
+        self.train = sg.compile(
+            [images, widths, labels, lengths, rate],
+            loss,
+            updates=sg.optim.adam(loss, self.params, rate),
+            device=device,
+        )
+        self.decode = sg.compile(
+            [images, widths], sg.nn.ctc_greedy_decode(logits, frames), device=device
+        )
+
+    def conv(
+        self,
+        x: sg.Variable,
+        channels: int,
+        window: tuple[int, int],
+        padding: int | tuple[int, int] = 0,
+    ) -> sg.Variable:
+        shape = (channels, x.shape[1], *window)
+        scale = np.sqrt(2 / np.prod(shape[1:]))
+        weights = sg.shared(self.rng.normal(0, scale, shape).astype("float32"))
+        bias = sg.shared(np.zeros(channels, "float32"))
+        self.params += [weights, bias]
+        return sg.nn.conv(x, weights, bias, padding=padding)
+
+    def read(self, images: np.ndarray, widths: np.ndarray) -> list[str]:
+        return as_texts(*map(np.asarray, self.decode(images, widths)))
+
+
+def as_texts(labels: np.ndarray, lengths: np.ndarray) -> list[str]:
+    rows = zip(labels, lengths, strict=True)
+    return ["".join(str(label - 1) for label in row[:length]) for row, length in rows]
+
+
+def edit_distance(a: str, b: str) -> int:
+    row = list(range(len(b) + 1))
+    for i, x in enumerate(a, start=1):
+        above, row = row, [i]
+        for j, y in enumerate(b):
+            row.append(min(above[j] + (x != y), above[j + 1] + 1, row[j] + 1))
+    return row[-1]
+
+
+def train(reader: Reader, lines: Lines, steps: int) -> list[float]:
+    losses = []
+    progress = trange(steps, desc="training", unit="step")
+    for step in progress:
+        rate = 4e-3 * min((step + 1) / 50, 1 - step / steps)
+        losses.append(reader.train(*lines.batch(32), rate))
+        if step % 50 == 0:  # Reading a result waits for the GPU, so do it rarely.
+            progress.set_postfix(loss=f"{float(losses[-1]):.3f}")
+    return [float(loss) for loss in losses]
+
+
+def evaluate(reader: Reader, lines: Lines) -> tuple[float, list[tuple[np.ndarray, str, str]]]:
+    """The character error rate on 1,000 lines, and each line with its text and its reading."""
+    samples = []
+    for _ in range(20):
+        images, widths, labels, lengths = lines.batch(50)
+        crops = [image[0, :, :width] for image, width in zip(images, widths, strict=True)]
+        samples += zip(crops, as_texts(labels, lengths), reader.read(images, widths), strict=True)
+    errors = sum(edit_distance(text, reading) for _, text, reading in samples)
+    return errors / sum(len(text) for _, text, _ in samples), samples
+
+
+def plot(
+    path: Path, losses: list[float], samples: list[tuple[np.ndarray, str, str]], title: str
+) -> None:
+    figure = Figure(figsize=(11, 5), layout="constrained")
+    figure.suptitle(title)
+    grid = figure.add_gridspec(len(samples), 2)
+    curve = figure.add_subplot(grid[:, 0], xlabel="step", ylabel="CTC loss per digit", yscale="log")
+    curve.plot(losses, linewidth=0.7)
+    for row, (image, text, reading) in enumerate(samples):
+        axes = figure.add_subplot(grid[row, 1], xticks=[], yticks=[], anchor="W")
+        axes.imshow(image, cmap="gray_r")
+        caption = f"read {reading}" + ("" if reading == text else f", but it is {text}")
+        axes.set_title(
+            caption, loc="left", fontsize=10, color="black" if reading == text else "red"
+        )
+    figure.savefig(path, dpi=110)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--device", help="cpu, cuda, cuda:N or auto (default: $SYMGRAPH_DEVICE or cpu)"
+    )
+    parser.add_argument("--steps", type=int, default=1500)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--output", type=Path, default=Path("read_lines.png"))
+    args = parser.parse_args()
+    if args.steps < 1 or not args.output.parent.is_dir():
+        parser.error("--steps must be at least 1, and the folder of --output must exist")
+
+    data = load_digits()
+    train_images, test_images, train_digits, test_digits = train_test_split(
+        data.images, data.target, test_size=0.25, random_state=0, stratify=data.target
+    )
+
+    started = time.perf_counter()
+    try:
+        device = sg.Device(args.device)
+        reader = Reader(device, args.seed)
+    except (RuntimeError, ValueError) as error:
+        parser.exit(1, f"{error}\n")
+    compiled = time.perf_counter()
+    print(f"compiled for {device} in {compiled - started:.1f} s")
+
+    losses = train(reader, Lines(train_images, train_digits, args.seed, distort=True), args.steps)
+    counts = reader.train.statistics
+    replays = f", {counts.replays} CUDA graph replays" if device.is_gpu else ""
+    seconds = time.perf_counter() - compiled
+    print(f"trained in {seconds:.1f} s: {counts.calls} steps, {counts.plans} shapes{replays}")
+
+    error_rate, samples = evaluate(reader, Lines(test_images, test_digits, seed=1, distort=False))
+    summary = f"character error rate on held-out digits: {error_rate:.2%}"
+    print(summary)
+    plot(args.output, losses, samples[::125], summary)
+    print(f"wrote {args.output}")
+
+
+if __name__ == "__main__":
+    main()

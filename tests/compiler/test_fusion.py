@@ -1,0 +1,104 @@
+"""What ends up in one kernel, and that graphs which strain fusion still give NumPy's values."""
+
+import numpy as np
+import pytest
+
+import symgraph as sg
+from symgraph.compiler.function_graph import prepare
+from symgraph.compiler.options import Options, Target
+from symgraph.compiler.passes import scheduled
+from symgraph.compiler.program import Place
+
+both_targets = pytest.mark.parametrize("target", [Target("cpu"), Target("cuda", 90)], ids=str)
+
+
+def program(inputs, outputs, target, updates=None):
+    return scheduled(prepare(inputs, outputs, updates, None), Options(), target)
+
+
+def temporaries(found):
+    return [buffer for buffer, at in found.placements.items() if at.place is Place.ARENA]
+
+
+@both_targets
+def test_a_chain_with_views_and_broadcasts_is_one_kernel(target):
+    a, b, c = sg.matrix("a"), sg.matrix("b"), sg.vector("c")
+    shared_part = sg.tanh(a * b.T + c)
+    found = program([a, b, c], [shared_part * sg.nn.sigmoid(a[::-1]), shared_part > 0], target)
+    assert len(found.steps) == 1 and not temporaries(found)
+
+
+@both_targets
+def test_rows_with_several_reductions_are_one_kernel(target):
+    x, scale = sg.tensor("x", (None, 256)), sg.tensor("scale", (256,))
+    centred = x - x.mean(1, keepdims=True)
+    normed = centred / sg.sqrt((centred**2).mean(1, keepdims=True) + 1e-5) * scale
+    grown = sg.exp(x - x.max(1, keepdims=True))
+    for output in (normed, sg.nn.softmax(x), grown / grown.sum(1)[:, None], x.argmax(1)):
+        assert len(program([x, scale], [output], target).steps) == 1
+
+
+@both_targets
+def test_adam_updates_a_parameter_in_place_in_one_kernel(target):
+    gradient, w = sg.tensor("g", (50, 40)), sg.shared(np.zeros((50, 40), "float32"))
+    found = program([gradient], [], target, sg.optim.adam([gradient], [w]))
+    [large] = [step for step in found.steps if list(step.axes.values()) == [2000]]
+    assert [found.placements[buffer].place for buffer in large.writes] == [Place.STATE] * 3
+
+
+def test_equal_kernels_are_generated_once():
+    x, w = sg.matrix("x"), sg.matrix("w")
+    h = x
+    for _ in range(5):
+        h = sg.tanh(h @ w)
+    f = sg.compile([x, w], h)
+    assert sg.pprint(f).count("map kernel") == 5
+    assert f.source.count("static void kernel_") == 1
+
+
+def test_the_arena_reuses_memory(device):
+    x = sg.tensor("x", (None, 64))
+    h = x
+    for _ in range(10):
+        h = sg.tanh(h @ np.eye(64, dtype="float32"))
+    f = sg.compile([x], h, device=device, workspace_limit=0)
+    f(np.ones((1000, 64)))
+    assert f.statistics.arena_bytes <= 3 * 1000 * 64 * 4
+
+
+def tangled(np_, x, y):
+    """Values that are used at several indices, before and after reductions along each axis."""
+    e = np_.exp(x)
+    rows, columns = e.sum(1, keepdims=True), (e * y).max(0)
+    both = np_.concatenate([e / rows, (e - columns)[::-1]], 1)
+    doubled = x
+    for _ in range(12):
+        doubled = doubled * doubled * 0.5 + doubled * 0.1
+    return [
+        e + e.T,
+        e[1:] - e[:-1],
+        rows.T + rows,
+        both[:, 1:] * both[:, :-1],
+        (e / rows).sum(0) + columns,
+        (np_.tanh(x * y) == np_.tanh(x * y).max(1, keepdims=True)).sum(1),
+        (np_.sin(x) - np_.sin(x).mean(0)).std(0),
+        x.reshape(-1)[::3].sum() + e.T.reshape(-1, x.shape[0]),
+        doubled,
+        sum((x + n) * y for n in range(150)),
+    ]
+
+
+@pytest.mark.parametrize("size", [None, 37])
+def test_tangled_graphs_keep_their_values(device, size):
+    x, y = sg.tensor("x", (size, size), "float64"), sg.tensor("y", (size,), "float64")
+    f = sg.compile([x, y], tangled(sg, x, y), device=device)
+    rng = np.random.default_rng(0)
+    for length in [size] if size else [2, 37, 1100]:
+        a, b = rng.uniform(-1, 1, (length, length)), rng.uniform(1, 2, length)
+        for result, expected in zip(f(a, b), tangled(np, a, b), strict=True):
+            np.testing.assert_allclose(result, expected, rtol=1e-10, atol=1e-11)
+
+
+def test_tangled_graphs_build_for_cuda(build_for_cuda):
+    x, y = sg.matrix("x", "float64"), sg.vector("y", "float64")
+    assert "combine_lanes" in build_for_cuda([x, y], tangled(sg, x, y)).source
