@@ -1,19 +1,29 @@
 """Layers and losses. Images are `(N, C, ...)`, with one to three spatial axes."""
 
 from symgraph.nn.activations import elu, gelu, leaky_relu, prelu, silu
+from symgraph.nn.conv import conv, conv_transpose
+from symgraph.nn.ctc import ctc_greedy_decode, ctc_loss
 from symgraph.nn.losses import binary_cross_entropy_with_logits, cross_entropy, one_hot
+from symgraph.nn.pool import avg_pool, max_pool, max_unpool, sum_pool
 from symgraph.ops.arithmetic import relu
 from symgraph.ops.maths import sigmoid, softplus
 from symgraph.ops.softmax import log_softmax, logsumexp, softmax
 
 __all__ = [
+    "avg_pool",
     "binary_cross_entropy_with_logits",
+    "conv",
+    "conv_transpose",
     "cross_entropy",
+    "ctc_greedy_decode",
+    "ctc_loss",
     "elu",
     "gelu",
     "leaky_relu",
     "log_softmax",
     "logsumexp",
+    "max_pool",
+    "max_unpool",
     "one_hot",
     "prelu",
     "relu",
@@ -21,4 +31,5 @@ __all__ = [
     "silu",
     "softmax",
     "softplus",
+    "sum_pool",
 ]

@@ -1,0 +1,143 @@
+// Direct convolution and its gradients, for what cuDNN does not take. These kernels need no
+// workspace and add in a fixed order. dnn_conv.c launches them.
+
+#section kernels
+
+#include "conv.h"
+#include "cuda_loops.h"
+
+// A thread per cell of the output. Padding is multiplied like any zero, as in a matrix product.
+__global__ void conv_output(sg::nn::ConvShape shape, const DTYPE_OUTPUT_0* image,
+                            const DTYPE_OUTPUT_0* filter, DTYPE_OUTPUT_0* output) {
+  using namespace sg::nn;
+  const auto& [depth, height, width] = shape.geometry.axes;
+  const Extents<int64_t> in = shape.geometry.in(), out = shape.geometry.out();
+  const int64_t all_filters = shape.groups * shape.filters, taps = shape.geometry.taps().volume();
+  const int64_t count = shape.samples * all_filters * out.volume();
+  for (int64_t index = thread_index(); index < count; index += thread_count()) {
+    const Point<int64_t> at = out.locate(index);
+    const DTYPE_OUTPUT_0* planes = image + at.plane / shape.filters * shape.channels * in.volume();
+    const DTYPE_OUTPUT_0* weight = filter + at.plane % all_filters * shape.channels * taps;
+    DTYPE_OUTPUT_0 sum = 0;
+    for (int64_t channel = 0; channel < shape.channels; channel++, planes += in.volume())
+      for (int64_t i = 0; i < depth.window; i++)
+        for (int64_t j = 0; j < height.window; j++)
+          for (int64_t k = 0; k < width.window; k++) {
+            const int64_t z = depth.cell(at.z, i), y = height.cell(at.y, j),
+                          x = width.cell(at.x, k);
+            sum += *weight++ * (in.holds(z, y, x) ? planes[in.offset(z, y, x)] : 0);
+          }
+    output[index] = sum;
+  }
+}
+
+// The window whose `tap` meets `cell`, or -1.
+SG_INLINE int64_t conv_window_at(const sg::nn::WindowAxis<int64_t>& axis, int64_t cell,
+                                 int64_t tap) {
+  const int64_t distance = cell - axis.cell(0, tap), position = distance / axis.stride;
+  return distance >= 0 && position * axis.stride == distance && position < axis.out ? position : -1;
+}
+
+// A thread per cell of the image.
+__global__ void conv_image(sg::nn::ConvShape shape, const DTYPE_OUTPUT_0* output,
+                           const DTYPE_OUTPUT_0* filter, DTYPE_OUTPUT_0* image) {
+  using namespace sg::nn;
+  const auto& [depth, height, width] = shape.geometry.axes;
+  const Extents<int64_t> in = shape.geometry.in(), out = shape.geometry.out();
+  const Extents<int64_t> taps = shape.geometry.taps();
+  const int64_t count = shape.samples * shape.groups * shape.channels * in.volume();
+  const int64_t filter_size = shape.channels * taps.volume();
+  for (int64_t index = thread_index(); index < count; index += thread_count()) {
+    const Point<int64_t> at = in.locate(index);
+    const int64_t sample_group = at.plane / shape.channels, channel = at.plane % shape.channels;
+    const DTYPE_OUTPUT_0* planes = output + sample_group * shape.filters * out.volume();
+    const DTYPE_OUTPUT_0* weights = filter +
+                                    sample_group % shape.groups * shape.filters * filter_size +
+                                    channel * taps.volume();
+    DTYPE_OUTPUT_0 sum = 0;
+    for (int64_t i = 0; i < depth.window; i++)
+      for (int64_t j = 0; j < height.window; j++)
+        for (int64_t k = 0; k < width.window; k++) {
+          const int64_t z = conv_window_at(depth, at.z, i), y = conv_window_at(height, at.y, j);
+          const int64_t x = conv_window_at(width, at.x, k);
+          if (!out.holds(z, y, x)) continue;
+          for (int64_t f = 0; f < shape.filters; f++)
+            sum += weights[f * filter_size + taps.offset(i, j, k)] *
+                   planes[f * out.volume() + out.offset(z, y, x)];
+        }
+    image[index] = sum;
+  }
+}
+
+// A block per weight.
+__global__ void conv_filter(sg::nn::ConvShape shape, const DTYPE_OUTPUT_0* image,
+                            const DTYPE_OUTPUT_0* output, DTYPE_OUTPUT_0* filter) {
+  using namespace sg::nn;
+  __shared__ DTYPE_OUTPUT_0 warp_sums[warp_lanes];
+  const auto& [depth, height, width] = shape.geometry.axes;
+  const Extents<int64_t> in = shape.geometry.in(), out = shape.geometry.out();
+  const Extents<int64_t> taps = shape.geometry.taps();
+  const int64_t all_filters = shape.groups * shape.filters;
+  const int64_t all_channels = shape.groups * shape.channels;
+  const int64_t count = all_filters * shape.channels * taps.volume();
+  for (int64_t index = blockIdx.x; index < count; index += gridDim.x) {
+    const Point<int64_t> tap = taps.locate(index);
+    const int64_t f = tap.plane / shape.channels;
+    const int64_t channel = f / shape.filters * shape.channels + tap.plane % shape.channels;
+    DTYPE_OUTPUT_0 sum = 0;
+    for (int64_t item = threadIdx.x; item < shape.samples * out.volume(); item += blockDim.x) {
+      const Point<int64_t> at = out.locate(item);
+      const int64_t z = depth.cell(at.z, tap.z), y = height.cell(at.y, tap.y);
+      const int64_t x = width.cell(at.x, tap.x);
+      const DTYPE_OUTPUT_0* plane = image + (at.plane * all_channels + channel) * in.volume();
+      sum += output[(at.plane * all_filters + f) * out.volume() + out.offset(at.z, at.y, at.x)] *
+             (in.holds(z, y, x) ? plane[in.offset(z, y, x)] : 0);
+    }
+    sum = warp_sum(sum);
+    if (lane_index() == 0) warp_sums[threadIdx.x / warp_lanes] = sum;
+    __syncthreads();
+    if (threadIdx.x == 0) {
+      for (unsigned warp = 1; warp < blockDim.x / warp_lanes; warp++) sum += warp_sums[warp];
+      filter[index] = sum;
+    }
+    __syncthreads();
+  }
+}
+
+// Pads or crops planes: each cell of `to` is the first under its window in `from`, or 0.
+__global__ void conv_reframe(sg::nn::Geometry frames, int64_t planes, const DTYPE_OUTPUT_0* from,
+                             DTYPE_OUTPUT_0* to) {
+  using namespace sg::nn;
+  const auto& [depth, height, width] = frames.axes;
+  const Extents<int64_t> in = frames.in(), out = frames.out();
+  for (int64_t index = thread_index(); index < planes * out.volume(); index += thread_count()) {
+    const Point<int64_t> at = out.locate(index);
+    const int64_t z = depth.cell(at.z), y = height.cell(at.y), x = width.cell(at.x);
+    to[index] = in.holds(z, y, x) ? from[at.plane * in.volume() + in.offset(z, y, x)] : 0;
+  }
+}
+
+#section support_code
+
+#include "conv.h"
+
+namespace sg::nn {
+
+template <class T> struct ConvKernels {
+  Launcher<void(ConvShape, const T*, const T*, T*)> output, image, filter;
+  Launcher<void(Geometry, int64_t, const T*, T*)> reframe;
+};
+
+template <class T> int convolve_directly(const Conv& conv, const ConvKernels<T>& kernels) {
+  T *image = conv.image.as<T>(), *filter = conv.filter.as<T>(), *output = conv.output.as<T>();
+  const int64_t count = conv.result().size();
+  if (conv.computed == ConvOperand::output)
+    return kernels.output(grid_for(count), conv.shape, image, filter, output);
+  if (conv.computed == ConvOperand::image)
+    return kernels.image(grid_for(count), conv.shape, output, filter, image);
+  const int64_t terms = conv.shape.samples * conv.shape.geometry.out().volume();
+  const int threads = terms > 256 ? 256 : 32;
+  return kernels.filter(grid_for(count * threads, threads), conv.shape, image, output, filter);
+}
+
+}  // namespace sg::nn

@@ -1,0 +1,142 @@
+"""Convolution, and the two gradients that come with it."""
+
+import enum
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from symgraph.graph import Check, Gradients, TensorType, Variables
+from symgraph.graph.types import size_values
+from symgraph.ops.c_op import C_CODE, COp
+
+
+class ConvOperand(enum.IntEnum):
+    """The arrays of a convolution. The values are those of c_code/conv.h."""
+
+    IMAGE = 0  # (N, C, ...)
+    FILTER = 1  # (K, C / groups, ...)
+    OUTPUT = 2  # (N, K, ...)
+
+
+def _cut(array: Any, spatial: list[slice]) -> np.ndarray:
+    return array[(..., *spatial)]
+
+
+@dataclass(frozen=True)
+class Conv(COp):
+    """One array of a convolution, from the other two.
+
+    `sum(conv(image, filter) * output)` is linear in each of the three, and this op is its
+    derivative by the `computed` one. So its own gradients are this op again.
+
+    The inputs are the image and the filter, with the output in place of the computed one. Then
+    come the padding before each spatial axis, and the shape of the result, which implies the
+    padding after.
+    """
+
+    computed: ConvOperand
+    stride: tuple[int, ...]
+    dilation: tuple[int, ...]
+    groups: int
+
+    array_inputs = 2
+    files: ClassVar = {
+        "cpu": C_CODE / "cpu_conv.c",
+        "cuda": [C_CODE / "cuda_conv.c", C_CODE / "dnn_conv.c"],
+    }
+    main = "APPLY_SPECIFIC(conv)"
+    libraries: ClassVar = {"cuda": ["cudnn"]}
+    capturable = True
+
+    @property
+    def label(self) -> str:
+        return ("conv_transpose", "conv_filter_grad", "conv")[self.computed]
+
+    @property
+    def rank(self) -> int:
+        return len(self.stride)
+
+    @property
+    def given(self) -> list[ConvOperand]:
+        """What the two array inputs are."""
+        usual = ConvOperand.IMAGE, ConvOperand.FILTER
+        return [ConvOperand.OUTPUT if part is self.computed else part for part in usual]
+
+    def _arranged(self, first: Any, second: Any, result: Any) -> list[Any]:
+        """The image, the filter and the output."""
+        parts = dict(zip([*self.given, self.computed], [first, second, result], strict=True))
+        return [parts[part] for part in ConvOperand]
+
+    def infer(self, first: TensorType, second: TensorType, *sizes: TensorType) -> TensorType:
+        return TensorType(size_values(sizes[self.rank :]), first.dtype)
+
+    def checks(self, first: TensorType, second: TensorType, *sizes: TensorType) -> Iterable[Check]:
+        result = size_values(sizes[self.rank :])
+        image, filter_, output = self._arranged(first.shape, second.shape, result)
+        yield Check.equal(filter_[0] % self.groups, 0, self._about_groups("the filters"))
+        yield Check.equal(image[1] % self.groups, 0, self._about_groups("the channels"))
+        yield Check.equal(
+            image[1], filter_[1] * self.groups, "the filter needs axis 1 to be channels / groups"
+        )
+        yield Check.equal(output[1], filter_[0], "the filter needs axis 0 to be the channels")
+        yield Check.equal(image[0], output[0], "the batch sizes differ")
+        is_transposed = self.computed is ConvOperand.IMAGE
+        no_windows = (
+            "a spatial axis is empty"
+            if is_transposed
+            else "the filter is larger than the padded image"
+        )
+        for axis in range(2, 2 + self.rank):
+            yield Check.at_least(filter_[axis], 1, "a spatial axis of the filter is empty")
+            yield Check.at_least(output[axis], 1, no_windows)
+            yield Check.at_least(image[axis], 0, "the padding is larger than the result")
+
+    def _about_groups(self, what: str) -> str:
+        return f"{self.groups} groups do not divide {what}"
+
+    def grad(self, inputs: Variables, outputs: Variables, seeds: Variables) -> Gradients:
+        arrays = self._arranged(inputs[0], inputs[1], seeds[0])
+        padding = inputs[2 : 2 + self.rank]
+        return [
+            op(*(arrays[part] for part in op.given), *padding, *arrays[op.computed].shape)
+            for op in (replace(self, computed=part) for part in self.given)
+        ]
+
+    def reference(self, first: np.ndarray, second: np.ndarray, *sizes: np.ndarray) -> np.ndarray:
+        padding = [int(size) for size in sizes[: self.rank]]
+        result = np.zeros([int(size) for size in sizes[self.rank :]], first.dtype)
+        image, filter_, output = self._arranged(first, second, result)
+        spans = [
+            (count - 1) * s + 1 for count, s in zip(output.shape[2:], self.stride, strict=True)
+        ]
+        taps = filter_.shape[2:]
+        widths = [
+            (before, max(span + (window - 1) * gap - before - size, 0))
+            for before, size, span, window, gap in zip(
+                padding, image.shape[2:], spans, taps, self.dilation, strict=True
+            )
+        ]
+        padded = np.pad(image, [(0, 0), (0, 0), *widths])
+        x, w, y = self._grouped(padded, 1), self._grouped(filter_, 0), self._grouped(output, 1)
+        for tap in np.ndindex(*taps):
+            steps = zip(tap, self.dilation, spans, self.stride, strict=True)
+            cells = _cut(x, [slice(t * gap, t * gap + span, s) for t, gap, span, s in steps])
+            weights = w[(..., *tap)]
+            if self.computed is ConvOperand.OUTPUT:
+                y += np.einsum("ngc...,gkc->ngk...", cells, weights)
+            elif self.computed is ConvOperand.IMAGE:
+                cells += np.einsum("ngk...,gkc->ngc...", y, weights)
+            else:
+                axes = "xyz"[: self.rank]
+                weights += np.einsum(f"ngc{axes},ngk{axes}->gkc", cells, y)
+        if self.computed is not ConvOperand.IMAGE:
+            return result
+        inside = zip(padding, image.shape[2:], strict=True)
+        return _cut(padded, [slice(before, before + size) for before, size in inside])
+
+    def _grouped(self, array: np.ndarray, axis: int) -> np.ndarray:
+        """A view with `axis` split into the groups and their members."""
+        split = self.groups, array.shape[axis] // self.groups
+        return array.reshape(*array.shape[:axis], *split, *array.shape[axis + 1 :])
