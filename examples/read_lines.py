@@ -71,9 +71,9 @@ class Reader:
         lengths = sg.tensor("lengths", ("batch",), "int32")
         rate = sg.scalar("rate")
 
-        h = sg.nn.max_pool(sg.nn.relu(self.conv(images, 32, (3, 3), padding=1)), 2)
-        h = sg.nn.max_pool(sg.nn.relu(self.conv(h, 64, (3, 3), padding=1)), 2)
-        h = sg.nn.relu(self.conv(h, 128, (2, 3), padding=(0, 1)))
+        h = sg.nn.max_pool(sg.nn.relu(self.conv(images, 16, (3, 3), padding=1)), 2)
+        h = sg.nn.max_pool(sg.nn.relu(self.conv(h, 48, (3, 3), padding=1)), 2)
+        h = sg.nn.relu(self.conv(h, 96, (2, 3), padding=(0, 1)))
         logits = self.conv(h, CLASSES, (1, 1))[:, :, 0].transpose(2, 0, 1)  # Frames first.
         frames = widths // STRIDE
 
@@ -167,7 +167,7 @@ def main() -> None:
     parser.add_argument(
         "--device", help="cpu, cuda, cuda:N or auto (default: $SYMGRAPH_DEVICE or cpu)"
     )
-    parser.add_argument("--steps", type=int, default=1500)
+    parser.add_argument("--steps", type=int, default=1200)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--output", type=Path, default=Path("read_lines.png"))
     args = parser.parse_args()

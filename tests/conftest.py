@@ -1,4 +1,8 @@
 import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -34,8 +38,6 @@ def _skip_or_fail(config, reason, required_by):
 def pytest_configure(config):
     """Start from an empty cache, which the workers share, unless one is named."""
     if "SYMGRAPH_CACHE_DIR" not in os.environ:
-        import tempfile
-
         folder = tempfile.TemporaryDirectory(prefix="symgraph-tests-")
         config.add_cleanup(folder.cleanup)
         os.environ["SYMGRAPH_CACHE_DIR"] = folder.name
@@ -76,3 +78,23 @@ def how(request):
     if request.param == "reference":
         return {"mode": "reference"}
     return {"device": "cpu" if request.param == "cpu" else request.getfixturevalue("gpu")}
+
+
+@pytest.fixture(scope="session")
+def run_python():
+    """Runs Python with symgraph from the folder `package`, and returns what it printed."""
+
+    def run(*arguments, cwd=None, package=Path(__file__).parent.parent, **environment):
+        path = os.pathsep.join(filter(None, [str(package), os.environ.get("PYTHONPATH")]))
+        settings = {name: str(value) for name, value in environment.items()}
+        finished = subprocess.run(
+            [sys.executable, *map(str, arguments)],
+            cwd=cwd,
+            env={**os.environ, "PYTHONPATH": path, **settings},
+            capture_output=True,
+            text=True,
+        )
+        assert finished.returncode == 0, finished.stderr[-4000:]
+        return finished.stdout
+
+    return run

@@ -1,6 +1,7 @@
 """Cache keys: digests of everything that a module's content depends on."""
 
 import hashlib
+import os
 from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
@@ -40,8 +41,15 @@ def runtime_sources() -> str:
 
 @cache
 def _own_sources() -> str:
-    paths = [*C_CODE.parent.rglob("*.py"), *C_CODE.rglob("*.*")]
-    return digest(_contents(sorted(paths)))
+    def files(folder: str | Path) -> Iterator[Any]:
+        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+            if entry.is_file():
+                with open(entry, "rb", buffering=0) as file:
+                    yield from (entry.name, file.read())
+            elif entry.is_dir() and entry.name != "__pycache__":
+                yield from files(entry.path)
+
+    return digest(files(C_CODE.parent))
 
 
 def module_fingerprint(graph: FunctionGraph, options: Options, target: Target) -> Iterator[Any]:

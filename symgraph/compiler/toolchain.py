@@ -111,12 +111,28 @@ def vector_functions() -> list[tuple[str, str, str]]:
     ]
 
 
+def load_library(path: Path, **settings: str) -> None:
+    """Load a library that reads `settings` from the environment as it starts."""
+    before = {name: os.environ.get(name) for name in settings}
+    os.environ.update(settings)
+    try:
+        ctypes.CDLL(str(path))
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+
+
+@cache
 def openblas() -> Library:
     # Importing the package would load its library for the whole process to see.
     spec = importlib.util.find_spec("scipy_openblas32")
     folder = Path(spec.origin).parent / "lib" if spec and spec.origin else None
     if folder is None or not (found := sorted(folder.glob("libscipy_openblas*.so"))):
         raise RuntimeError("OpenBLAS was not found; run: pip install scipy-openblas32")
+    load_library(found[0], OPENBLAS_NUM_THREADS="1")  # It runs on our threads and needs no pool.
     return Library("blas", found[0])
 
 

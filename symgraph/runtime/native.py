@@ -1,13 +1,16 @@
 """The C interface of symgraph.h, through cffi."""
 
-from functools import cache
+import functools
+import os
 from pathlib import Path
 from typing import Any
 
-import cffi
+import _cffi_backend
 import numpy as np
 
-from symgraph.compiler.toolchain import INCLUDE
+from symgraph.compiler import cache
+from symgraph.compiler.fingerprint import digest
+from symgraph.compiler.toolchain import INCLUDE, load_library
 
 # By `sg_error.kind`, from 1.
 _ERRORS = (
@@ -21,16 +24,32 @@ _ERRORS = (
 )
 
 
-@cache
+@functools.cache
 def interface() -> Any:
+    """The `ffi` object. Parsing the header takes 50 ms, so the result is kept in the cache."""
     header = (INCLUDE / "symgraph.h").read_text("utf-8")
-    ffi = cffi.FFI()
-    ffi.cdef(header[header.index("// BEGIN DECLARATIONS") : header.index("// END DECLARATIONS")])
-    return ffi
+    key = "interface-" + digest([header, _cffi_backend.__version__])
+
+    def fill(folder: Path) -> None:
+        import cffi.recompiler
+
+        parser = cffi.FFI()
+        parser.cdef(header[header.index("// BEGIN DECL") : header.index("// END DECL")])
+        # Unlike `emit_python_code`, this prints nothing.
+        cffi.recompiler.make_py_source(parser, "interface", str(folder / "interface.py"))
+
+    found = cache.find(key)
+    names: dict[str, Any] = {}
+    exec(((found[0] if found else cache.create(key, fill)) / "interface.py").read_text(), names)
+    return names["ffi"]
 
 
-@cache
+@functools.cache
 def load_runtime(path: Path) -> Any:
+    # OpenMP's idle threads spin for milliseconds by default. Where they share cores with other
+    # work, that made each parallel loop wait for the scheduler, and a step four times as slow.
+    is_tuned = "OMP_WAIT_POLICY" in os.environ or "GOMP_SPINCOUNT" in os.environ
+    load_library(path, **({} if is_tuned else {"GOMP_SPINCOUNT": "5000"}))
     ffi = interface()
     return ffi.dlopen(str(path), ffi.RTLD_NOW | ffi.RTLD_LOCAL | ffi.RTLD_NODELETE)
 

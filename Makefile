@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+# "cuda" adds NVIDIA's wheels. It is the default where there is a GPU.
+EXTRAS ?= $(shell nvidia-smi -L 2>/dev/null | grep -q GPU && echo cuda)
+
+BIN := $(VENV)/bin
+installed = $(addprefix $(VENV)/.has-,$(1))
+
+.PHONY: demo test test-gpu lint clean
+
+demo: $(call installed,examples $(EXTRAS))
+	$(BIN)/python examples/read_lines.py --device auto
+
+test: $(call installed,test $(EXTRAS))
+	$(BIN)/python -m pytest -n auto $(if $(filter cuda,$(EXTRAS)),--require cuda-libraries)
+
+test-gpu: $(call installed,test cuda)
+	$(BIN)/python -m pytest -n auto --require gpu
+
+lint: $(VENV)/.linters
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info .mypy_cache .pytest_cache .ruff_cache .import_linter_cache
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@
+
+$(VENV)/.linters: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable . 'ruff~=0.17.8' 'mypy~=2.5.0' import-linter
+	touch $@
