@@ -14,7 +14,7 @@ from symgraph.ops.cast import converted
 from symgraph.ops.gather import Gather, Scatter, scatter_set, valid_positions
 from symgraph.ops.shape import moveaxis, ravel
 from symgraph.ops.sizes import checked_axis, dim
-from symgraph.ops.slicing import Slice, UpdateSlice
+from symgraph.ops.slicing import Slice, UpdateSlice, clamped_bound
 
 _ALL = slice(None)
 
@@ -109,8 +109,7 @@ def _item(item: Any) -> Any:
 
 
 def _clamped(bound: Any) -> Any:
-    """Bounds such as `sys.maxsize` would overflow the arithmetic on sizes."""
-    return bound if isinstance(bound, Variable) else max(-(2**61), min(bound, 2**61))
+    return bound if isinstance(bound, Variable) else clamped_bound(operator.index(bound))
 
 
 def _picks(item: Any) -> bool:

@@ -21,6 +21,9 @@ from symgraph.ops.lowering import Inlined
 
 Axes = int | Sequence[int] | None
 
+# Sizes are int64, so arithmetic in a narrow or unsigned type must stay in the graph to wrap.
+_RARELY_WRAPPING = (dtypes.INT32, dtypes.INT64)
+
 
 class ValueOf(Atom):
     """The value of an integer scalar: an argument, or one that the graph computes from data."""
@@ -70,11 +73,9 @@ class AsSize(Op):
     def _output_types(self, inputs: Variables) -> TensorType:
         def operands(variable: Variable) -> Variables:
             node = variable.node
-            if (
-                node is None
-                or not isinstance(node.op, Arithmetic)
-                or variable.type.value is not None
-            ):
+            if node is None or not isinstance(node.op, Arithmetic):
+                return ()
+            if variable.type.value is not None or variable.dtype not in _RARELY_WRAPPING:
                 return ()
             return node.inputs if all(dtypes.is_integer(v.dtype) for v in node.inputs) else ()
 

@@ -14,6 +14,17 @@ from symgraph.loops.index import Index
 from symgraph.loops.instructions import Ref
 from symgraph.ops.creation import zeros_like
 from symgraph.ops.lowering import Inlined, View
+from symgraph.ops.sizes import ValueOf
+
+
+def clamped_bound(bound: Size) -> Size:
+    """Bounds such as `sys.maxsize` would overflow the arithmetic on sizes."""
+    return max(-(2**61), min(bound, 2**61)) if isinstance(bound, int) else bound
+
+
+def _inside(bound: Size, size: Size, least: int) -> Size:
+    """The position that a bound stands for, as `slice.indices` gives it."""
+    return if_negative(bound, maximum(bound + size, least), minimum(bound, size + least))
 
 
 @dataclass(frozen=True)
@@ -31,13 +42,19 @@ class Window(Inlined):
         size, (start, stop) = x.shape[self.axis], size_values(bounds)
         if self.step is None:
             return if_negative(start, start + size, start), 1
-        if self.step > 0:
+        start, stop = clamped_bound(start), clamped_bound(stop)
+        if any(isinstance(symbol, ValueOf) for symbol in sizes.symbols(start, stop)):
+            # These may be any int64, so their difference could overflow. Other bounds are left
+            # free on the side where the window is empty anyway, which simplifies further.
+            first, end = (_inside(b, size, 0 if self.step > 0 else -1) for b in (start, stop))
+        elif self.step > 0:
             first = if_negative(start, maximum(start + size, 0), start)
             end = if_negative(stop, stop + size, minimum(stop, size))
-            return first, maximum(sizes.ceil_divide(end - first, self.step), 0)
-        first = if_negative(start, start + size, minimum(start, size - 1))
-        end = if_negative(stop, maximum(stop + size, -1), stop)
-        return first, maximum(sizes.ceil_divide(first - end, -self.step), 0)
+        else:
+            first = if_negative(start, start + size, minimum(start, size - 1))
+            end = if_negative(stop, maximum(stop + size, -1), stop)
+        distance = end - first if self.step > 0 else first - end
+        return first, maximum(sizes.ceil_divide(distance, abs(self.step)), 0)
 
     def checks(self, x: TensorType, *others: TensorType) -> Iterable[Check]:
         if self.step is None:
