@@ -6,10 +6,10 @@ recognizes most sizes that are equal for all values of their symbols.
 
 from __future__ import annotations
 
-import math
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, TypeAlias
 
 
@@ -64,6 +64,8 @@ class Call(Atom):
         )
 
     def __str__(self) -> str:
+        if self.function is HIDDEN:
+            return "?"
         return f"{self.function.name}({', '.join(map(str, self.args))})"
 
 
@@ -178,7 +180,7 @@ def open_size(name: str | None = None) -> Expr:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    return math.prod(sizes)  # type: ignore[type-var]
+    return reduce(operator.mul, sizes, 1)
 
 
 def symbols(*sizes: Size) -> frozenset[Atom]:

@@ -10,12 +10,14 @@ from symgraph.graph import (
     Check,
     Gradients,
     Node,
+    Op,
     Shape,
     Size,
     TensorType,
     Variable,
     Variables,
     as_variable,
+    dtypes,
     operation,
     sizes,
 )
@@ -27,34 +29,48 @@ from symgraph.ops.lowering import View
 from symgraph.ops.sizes import Arithmetic, Axes, as_sizes, checked_axes, checked_axis
 
 
+def _filling(x: TensorType, shape: Shape, written: Shape) -> Iterable[Check]:
+    for size in shape:
+        yield Check.at_least(size, 0, "a size is negative; only a plain -1 is inferred")
+    shown = sizes.show_shape(size if isinstance(size, int) else "?" for size in written)
+    yield Check.equal(x.size, sizes.product(shape), f"the elements do not fill the shape {shown}")
+
+
+@dataclass(frozen=True)
+class InferredSize(Op):
+    """The size that -1 stands for at `axis` of a reshape, beside the other sizes."""
+
+    axis: int
+
+    array_inputs = 1
+
+    def _size(self, x: TensorType, others: Shape) -> Size:
+        exact = sizes.divide_exactly(x.size, sizes.product(others))
+        return sizes.floor_divide(x.size, sizes.product(others)) if exact is None else exact
+
+    def infer(self, x: TensorType, *others: TensorType) -> TensorType:
+        return TensorType((), dtypes.INT64, self._size(x, size_values(others)))
+
+    def checks(self, x: TensorType, *operands: TensorType) -> Iterable[Check]:
+        others = size_values(operands)
+        shape = (*others, self._size(x, others))
+        yield from _filling(x, shape, inserted(others, [self.axis], [-1]))
+        if sizes.divide_exactly(x.size, sizes.product(others)) is None:
+            yield Check.at_least(sizes.product(others), 1, "-1 cannot be inferred beside a 0")
+
+
 @dataclass(frozen=True)
 class Reshape(View):
-    """The same elements in another shape. The axis `inferred` has no size operand."""
+    """The same elements in another shape, with an operand for each size."""
 
-    inferred: int | None = None
+    def infer(self, x: TensorType, *shape: TensorType) -> TensorType:
+        return TensorType(size_values(shape), x.dtype)
 
-    def _shape(self, count: Size, given: Shape) -> Shape:
-        if self.inferred is None:
-            return given
-        rest = sizes.product(given)
-        size = sizes.divide_exactly(count, rest)
-        size = sizes.floor_divide(count, rest) if size is None else size
-        return inserted(given, [self.inferred], [size])
+    def checks(self, x: TensorType, *shape: TensorType) -> Iterable[Check]:
+        return _filling(x, size_values(shape), size_values(shape))
 
-    def infer(self, x: TensorType, *given: TensorType) -> TensorType:
-        return TensorType(self._shape(x.size, size_values(given)), x.dtype)
-
-    def checks(self, x: TensorType, *given: TensorType) -> Iterable[Check]:
-        for size in size_values(given):
-            yield Check.at_least(size, 0, "a size is negative; only a plain -1 is inferred")
-        wanted = [size if isinstance(size, int) else "?" for size in size_values(given)]
-        if self.inferred is not None:
-            wanted.insert(self.inferred, -1)
-        message = f"the elements do not fill the shape {sizes.show_shape(wanted)}"
-        yield Check.equal(x.size, self.infer(x, *given).size, message)
-
-    def reference(self, x: np.ndarray, *given: np.ndarray) -> np.ndarray:
-        return x.reshape(self._shape(x.size, tuple(map(int, given))))  # type: ignore[arg-type]
+    def reference(self, x: np.ndarray, *shape: np.ndarray) -> np.ndarray:
+        return x.reshape(tuple(map(int, shape)))
 
     def grad(self, inputs: Variables, outputs: Variables, seeds: Variables) -> Gradients:
         return [Reshape()(seeds[0], *inputs[0].shape)]
@@ -132,11 +148,13 @@ def specify_shape(x: Any, shape: Sequence[int | str | None]) -> Variable:
 @operation
 def reshape(a: Any, shape: Any) -> Variable:
     """The same elements in another shape, of which one size may be -1."""
-    given = as_sizes(shape)
+    x, given = as_variable(a), as_sizes(shape)
     inferred = [axis for axis, size in enumerate(given) if isinstance(size, int) and size == -1]
     if len(inferred) > 1:
         raise ValueError("only one size can be -1")
-    return Reshape(*inferred)(a, *without(given, inferred))
+    for axis in inferred:
+        given[axis] = InferredSize(axis)(x, *without(given, inferred))
+    return Reshape()(x, *given)
 
 
 @operation
