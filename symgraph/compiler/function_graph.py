@@ -154,8 +154,13 @@ def _promotion(value: Variable, wanted: Any) -> Origin:
     def promoted_inputs(variable: Variable) -> Sequence[Variable]:
         return [v for v in variable.node.arrays if v.dtype != wanted] if variable.node else ()
 
+    culprits: dict[Variable, Origin] = {}
     for variable in depth_first([value], promoted_inputs):
         node = variable.node
         if node and isinstance(node.op, Cast) and node.inputs[0].dtype == wanted:
-            return variable.origin
-    return value.origin
+            culprits[variable] = variable.origin
+        elif inherited := [culprits[v] for v in promoted_inputs(variable) if v in culprits]:
+            # An operation that meets an operand promoted earlier only follows suit.
+            earlier = [origin for origin in inherited if origin is not variable.origin]
+            culprits[variable] = (earlier or inherited)[0]
+    return culprits.get(value, value.origin)

@@ -31,6 +31,10 @@ class Constant(Variable):
         self.value = value
         value.flags.writeable = False
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self.value.flags.writeable = False
+
 
 class Shared(Variable):
     """State that outlives a call. `storage` is its one current copy, on some device."""

@@ -3,9 +3,13 @@
 from collections.abc import Sequence
 
 from symgraph.graph.leaves import Constant, Shared
-from symgraph.graph.node import Node
+from symgraph.graph.node import Node, Op
 from symgraph.graph.traversal import depth_first
 from symgraph.graph.variable import Variable
+
+
+def _is_default(op: Op, field: str, value: object) -> bool:
+    return hasattr(type(op), field) and repr(value) == repr(getattr(type(op), field))
 
 
 class Listing:
@@ -25,7 +29,7 @@ class Listing:
             arguments += [
                 f"{name}={value}"
                 for name, value in node.op.fields.items()
-                if str(value) != node.op.label and value is not getattr(type(node.op), name, ())
+                if str(value) != node.op.label and not _is_default(node.op, name, value)
             ]
             outputs = ", ".join(f"{self.name(v)}: {v.type}" for v in node.outputs)
             self.lines.append(f"{outputs} = {node.op.label}({', '.join(arguments)})")
