@@ -58,6 +58,11 @@ class Gradient(Op):
         for output, seed in zip(outputs, seeds, strict=True):
             yield from Check.same_shape(output.shape, seed.shape, "a seed needs its output's shape")
 
+    def _still_needed(self, inputs: Variables) -> Variables:
+        outputs, seeds, wrt, leaves = self.split(inputs)
+        reached = {*outputs, *(v for node in nodes_in_order(outputs) for v in node.inputs)}
+        return [*outputs, *seeds, *wrt, *(leaf for leaf in leaves if leaf in reached)]
+
 
 def _listed(values: Any) -> list[Any]:
     return (

@@ -55,6 +55,10 @@ class Op:
         outputs = Node(self, (*arrays, *sizes), current_origin(self.label)).outputs
         return outputs[0] if len(outputs) == 1 else outputs
 
+    def _still_needed(self, inputs: Variables) -> Variables:
+        """The inputs to keep once variables that they depend on have been replaced."""
+        return inputs
+
     def _output_types(self, inputs: Variables) -> TensorType | Sequence[TensorType]:
         return self.infer(*(variable.type for variable in inputs))
 

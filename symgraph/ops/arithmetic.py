@@ -155,7 +155,7 @@ relu = ScalarFunction(
     "relu",
     lambda x: np.where(x <= 0, np.zeros((), x.dtype), x),
     "{0} <= 0 ? 0 : {0}",
-    lambda g, result, x: where(result > 0, g, 0),
+    lambda g, result, x: where(result <= 0, 0, g),
 )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from symgraph.graph import Strength, Variable, as_variable, dtypes, operation
+from symgraph.graph import Gradients, Strength, Variable, as_variable, dtypes, operation
 from symgraph.ops.cast import astype, converted, promoted
 from symgraph.ops.elementwise import ScalarFunction, floating, not_boolean, not_floating, numeric
 
@@ -87,12 +87,12 @@ right_shift = _on_integers(np.right_shift, booleans=numeric)
 gcd = _on_integers(np.gcd, booleans=not_boolean)
 lcm = _on_integers(np.lcm, booleans=not_boolean)
 
-select: ScalarFunction = ScalarFunction(
-    "where",
-    np.where,
-    "{0} ? {1} : {2}",
-    lambda g, _, condition, a, b: (None, where(condition, g, 0), where(condition, 0, g)),
-)
+
+def _to_chosen(g: Variable, _: Variable, condition: Variable, *choices: Variable) -> Gradients:
+    return None, where(condition, g, 0), where(condition, 0, g)
+
+
+select: ScalarFunction = ScalarFunction("where", np.where, "{0} ? {1} : {2}", _to_chosen)
 
 
 @operation

@@ -45,6 +45,11 @@ def _log_sum_shares(g: Variable, a: Variable, b: Variable, scale: float) -> tupl
     return g * sigmoid(difference), g * sigmoid(-difference)
 
 
+def _angle_derivative(g: Variable, _: Variable, a: Variable, b: Variable) -> tuple[Variable, ...]:
+    radius = hypot(a, b)  # Its square may overflow or underflow.
+    return g * (b / radius / radius), -g * (a / radius / radius)
+
+
 sqrt = _real(np.sqrt, "sqrt({0})", lambda g, y, x: g / (2 * y))
 cbrt = _real(np.cbrt, "cbrt({0})", lambda g, y, x: g / (3 * square(y)))
 exp = _real(np.exp, "exp({0})", lambda g, y, x: g * y)
@@ -71,12 +76,10 @@ tan = _real(np.tan, "tan({0})", lambda g, y, x: g * (1 + square(y)))
 arcsin = _real(np.arcsin, "asin({0})", lambda g, y, x: g / sqrt((1 - x) * (1 + x)))
 arccos = _real(np.arccos, "acos({0})", lambda g, y, x: -g / sqrt((1 - x) * (1 + x)))
 arctan = _real(np.arctan, "atan({0})", lambda g, y, x: g / (1 + square(x)))
-arctan2 = _real(
-    np.arctan2,
-    "atan2({0}, {1})",
-    lambda g, y, a, b: (g * b / (square(a) + square(b)), -g * a / (square(a) + square(b))),
+arctan2 = _real(np.arctan2, "atan2({0}, {1})", _angle_derivative)
+hypot: ScalarFunction = _real(
+    np.hypot, "hypot({0}, {1})", lambda g, y, a, b: (g * (a / y), g * (b / y))
 )
-hypot = _real(np.hypot, "hypot({0}, {1})", lambda g, y, a, b: (g * (a / y), g * (b / y)))
 sinh = _real(np.sinh, "sinh({0})", lambda g, y, x: g * cosh(x))
 cosh: ScalarFunction = _real(np.cosh, "cosh({0})", lambda g, y, x: g * sinh(x))
 tanh = _real(np.tanh, "tanh({0})", lambda g, y, x: g * (1 - square(y)))

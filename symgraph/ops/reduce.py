@@ -98,14 +98,15 @@ class Product(Reduce):
         return np.prod(x, self.axes, dtypes.widened(x.dtype))
 
     def grad(self, inputs: Variables, outputs: Variables, seeds: Variables) -> Gradients:
-        # The product of the others, without dividing by a zero. Where one of the others is zero,
+        # The product of the others, without dividing by a zero. Where just one of them is zero,
         # that zero stays a factor, so that the second derivative is right too.
         [x] = inputs
         nonzero, zeros = where(x == 0, 1, x), where(x == 0, x, 0)
         others = self._spread(self(nonzero), x) / nonzero
         other_zeros = self._spread(sum(x == 0, self.axes), x) - (x == 0)
         the_zero = self._spread(sum(zeros, self.axes), x) - zeros
-        return [self._spread(seeds[0], x) * others * where(other_zeros == 0, 1, the_zero)]
+        of_zeros = where(other_zeros == 1, the_zero, other_zeros == 0)
+        return [self._spread(seeds[0], x) * others * of_zeros]
 
 
 @dataclass(frozen=True)

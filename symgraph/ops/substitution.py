@@ -3,7 +3,17 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from symgraph.graph import Constant, Strength, Variable, as_variable, dtypes, operation, rebuild
+from symgraph.graph import (
+    Constant,
+    Node,
+    Strength,
+    Variable,
+    Variables,
+    as_variable,
+    dtypes,
+    operation,
+    rebuild,
+)
 from symgraph.ops.cast import converted
 from symgraph.ops.shape import SpecifyShape
 from symgraph.ops.sizes import as_size
@@ -41,6 +51,11 @@ def _stand_in(old: Variable, value: Any) -> Variable:
     return SpecifyShape(tuple(s if isinstance(s, int) else None for s in old.type.shape))(value)
 
 
+def _pruned(node: Node) -> Variables:
+    needed = node.op._still_needed(node.inputs)
+    return (node if len(needed) == len(node.inputs) else Node(node.op, needed, node.origin)).outputs
+
+
 @operation
 def substitute(outputs: Any, replacements: Pairs) -> Any:
     """A variable or a list of them, with all the replacements made at once."""
@@ -48,5 +63,6 @@ def substitute(outputs: Any, replacements: Pairs) -> Any:
     is_list = isinstance(outputs, (list, tuple))
     roots = [as_variable(root) for root in (outputs if is_list else [outputs])]
     if mapping:
-        roots = rebuild(roots, {old: _stand_in(old, new) for old, new in mapping.items()})
+        stand_ins = {old: _stand_in(old, new) for old, new in mapping.items()}
+        roots = rebuild(roots, stand_ins, _pruned)
     return roots if is_list else roots[0]
