@@ -19,10 +19,17 @@ from symgraph.ops.softmax import LogSoftmax, LogSumExp, Softmax
 from symgraph.rewrites.rules import Phase, either_order, number, operands, producer, rule
 
 
-def _under_views(x: Variable) -> tuple[Variable, Callable[[Variable], Variable]]:
-    """What `x` is a view of, and a function that takes the same view of another variable."""
+def _under_views(
+    x: Variable, *, may_round: bool = True
+) -> tuple[Variable, Callable[[Variable], Variable]]:
+    """What `x` is a view of, and a function that takes the same view of another variable.
+
+    A cast between floats counts as a view; one that rounds only if `may_round`.
+    """
     views: list[Node] = []
-    while x.node and (isinstance(x.node.op, View) or _only_widens(x)):
+    while x.node and (isinstance(x.node.op, View) or _changes_precision(x)):
+        if not may_round and x.dtype < x.node.inputs[0].dtype:
+            break
         views.append(x.node)
         x = x.node.inputs[0]
 
@@ -34,8 +41,8 @@ def _under_views(x: Variable) -> tuple[Variable, Callable[[Variable], Variable]]
     return x, view
 
 
-def _only_widens(x: Variable) -> bool:
-    return any(s.dtype.kind == "f" and s.dtype < x.dtype for s in operands(x, Cast))
+def _changes_precision(x: Variable) -> bool:
+    return any(source.dtype.kind == x.dtype.kind == "f" for source in operands(x, Cast))
 
 
 def _spread_from(x: Variable) -> tuple[Variable, list[int | None]]:
@@ -49,6 +56,8 @@ def _spread_from(x: Variable) -> tuple[Variable, list[int | None]]:
 
 def _inner_axes(node: Node) -> list[int | None] | None:
     inner, outer = node.inputs[0].type.shape if node.inputs else (), node.outputs[0].type.shape
+    if _changes_precision(node.outputs[0]):
+        return list(range(len(inner)))
     if isinstance(node.op, Squeeze):
         return list(without(range(len(inner)), node.op.axes))
     if isinstance(node.op, Broadcast):
@@ -62,14 +71,25 @@ def _inner_axes(node: Node) -> list[int | None] | None:
     return None
 
 
-def _reduction_axes(spread: Variable, kind: type[Sum | Maximum], x: Variable) -> tuple[int, ...]:
-    """The axes, if `spread` is `x` reduced along them and broadcast back. Else none."""
-    core, sources = _spread_from(spread)
-    if kind is Maximum and (inputs := operands(core, StopGradient)):
-        core, inner = _spread_from(inputs[0])
-        sources = [None if axis is None else inner[axis] for axis in sources]
-    op = producer(core, kind)
-    if not op or operands(core, kind)[0] is not x:
+def _reduction_axes(
+    spread: Variable,
+    kind: type[Sum | Maximum],
+    x: Variable,
+    unwrap: Callable[[Variable], Variable | None],
+) -> tuple[int, ...]:
+    """The axes, if `spread` is `x` reduced along them and broadcast back. Else none.
+
+    `unwrap` takes off an elementwise function that stands between the two steps.
+    """
+    outer, sources = _spread_from(spread)
+    if (unwrapped := unwrap(outer)) is None:
+        return ()
+    core, inner = _spread_from(unwrapped)
+    sources = [None if axis is None or not inner else inner[axis] for axis in sources]
+    if not (op := producer(core, kind)):
+        return ()
+    terms = operands(core, kind)[0]
+    if terms is not x and not (_changes_precision(terms) and operands(terms, Cast)[0] is x):
         return ()
     kept = without(range(x.ndim), op.axes)
     pairs = zip(sources or [None] * x.ndim, x.type.shape, strict=True)
@@ -78,6 +98,23 @@ def _reduction_axes(spread: Variable, kind: type[Sum | Maximum], x: Variable) ->
         for axis, (source, size) in enumerate(pairs)
     )
     return op.axes if in_place else ()
+
+
+def _itself(x: Variable) -> Variable:
+    return x
+
+
+def _unstopped(x: Variable) -> Variable:
+    return (operands(x, StopGradient) or [x])[0]
+
+
+def _inverted(x: Variable) -> Variable | None:
+    """y if `x` is `1 / y`."""
+    if (pair := operands(x, divide)) and number(pair[0]) == 1:
+        return pair[1]
+    if (pair := operands(x, power)) and number(pair[1]) == -1:
+        return pair[0]
+    return next(iter(operands(x, reciprocal)), None)
 
 
 def _beside_one(x: Variable) -> list[Variable]:
@@ -97,7 +134,7 @@ def log_of_exp(output: Variable, x: Variable) -> Variable | None:
 
 @rule(Phase.STABILIZE, log)
 def log_of_one_plus(output: Variable, x: Variable) -> Variable | None:
-    core, view = _under_views(x)
+    core, view = _under_views(x, may_round=False)  # Rounding a y near -1 would lose `1 + y`.
     for y in _beside_one(core):
         return log1p(view(y))
     if (pair := operands(core, subtract)) and number(pair[0]) == 1 and pair[1].ndim == core.ndim:
@@ -156,12 +193,11 @@ def log_of_sigmoid(output: Variable, p: Variable) -> Variable | None:
 
 @rule(Phase.STABILIZE, divide, multiply)
 def softmax_from_exp(output: Variable, a: Variable, b: Variable) -> Variable | None:
-    quotients = [(a, b)] if operands(output, divide) else []
-    if not quotients and (inverse := operands(b, divide)) and number(inverse[0]) == 1:
-        quotients = [(a, inverse[1])]
-    for grown, total in quotients:
+    """`exp(x)` divided by its sum, or times the inverse of that."""
+    is_quotient = bool(operands(output, divide))
+    for grown, total in [(a, b)] if is_quotient else either_order((a, b)):
         for x in operands(grown, exp):
-            if axes := _reduction_axes(total, Sum, grown):
+            if axes := _reduction_axes(total, Sum, grown, _itself if is_quotient else _inverted):
                 return Softmax(axes)(x)
     return None
 
@@ -170,7 +206,12 @@ def softmax_from_exp(output: Variable, a: Variable, b: Variable) -> Variable | N
 def softmax_shifts_itself(output: Variable, x: Variable) -> Variable | None:
     op = producer(output, Softmax) or producer(output, LogSoftmax)
     pair = operands(x, subtract)
-    if op and pair and op.axes and _reduction_axes(pair[1], Maximum, pair[0]) == op.axes:
+    if (
+        op
+        and pair
+        and op.axes
+        and _reduction_axes(pair[1], Maximum, pair[0], _unstopped) == op.axes
+    ):
         return op(pair[0])
     return None
 
