@@ -12,6 +12,8 @@ from symgraph import ops
 from symgraph.autodiff import grad
 from symgraph.graph import Shared, Variable, as_variable, dtypes, operation
 from symgraph.graph.leaves import shared
+from symgraph.graph.sizes import show_shape
+from symgraph.ops.broadcast import shaped_as
 from symgraph.ops.cast import converted
 
 __all__ = ["adam", "adamw", "clip_by_global_norm", "rmsprop", "sgd"]
@@ -29,10 +31,12 @@ def _with_gradients(loss: Any, params: Any) -> list[tuple[Shared, Variable]]:
     gradients = loss if isinstance(loss, (list, tuple)) else grad(loss, params)
     if len(gradients) != len(params):
         raise ValueError(f"{len(params)} parameters need as many gradients, not {len(gradients)}")
-    return [
-        (param, converted(gradient, dtypes.widened(param.dtype)))
-        for param, gradient in zip(params, gradients, strict=True)
-    ]
+    return [(p, _fitted(g, p)) for p, g in zip(params, gradients, strict=True)]
+
+
+def _fitted(gradient: Any, param: Shared) -> Variable:
+    message = f"a gradient needs the shape of its parameter, {show_shape(param.type.shape)}"
+    return shaped_as(converted(gradient, dtypes.widened(param.dtype)), param.shape, message)
 
 
 def _zeros_for(param: Shared, role: str) -> Shared:

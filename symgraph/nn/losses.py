@@ -5,7 +5,7 @@ from typing import Any
 from symgraph import ops
 from symgraph.graph import Variable, as_variable, dtypes, operation
 from symgraph.ops.bounds import InRange
-from symgraph.ops.broadcast import AssertSize, without
+from symgraph.ops.broadcast import shaped_as, without
 from symgraph.ops.cast import converted
 from symgraph.ops.maths import softplus
 from symgraph.ops.sizes import as_size
@@ -25,8 +25,8 @@ def _label_mask(scores: Variable, labels: Any) -> Variable:
     labels = as_variable(labels)
     if scores.ndim < 2 or labels.ndim != scores.ndim - 1:
         raise ValueError("scores must be (N, classes, ...) and labels (N, ...)")
-    for axis, size in enumerate(without(scores.shape, [1])):
-        labels = AssertSize(axis, "there must be one label for each sample")(labels, size)
+    samples = without(scores.shape, [1])
+    labels = shaped_as(labels, samples, "there must be one label for each sample")
     classes = ops.expand_dims(ops.arange(scores.shape[1]), tuple(range(1, labels.ndim)))
     return ops.expand_dims(_checked_labels(labels, scores.shape[1]), 1) == classes
 
@@ -60,9 +60,7 @@ def cross_entropy(
     if weights is None:
         return _reduced(losses, reduction)
     weights = converted(weights, losses.dtype)
-    if weights.ndim != 1:
-        raise ValueError("weights must be a vector")
-    weights = AssertSize(0, "there must be one weight for each class")(weights, logits.shape[1])
+    weights = shaped_as(weights, logits.shape[1:2], "there must be one weight for each class")
     of_samples = weights[_checked_labels(labels, logits.shape[1])]
     return _reduced(losses * of_samples, reduction, of_samples.sum())
 
@@ -73,10 +71,7 @@ def binary_cross_entropy_with_logits(
 ) -> Variable:
     """The cross-entropy between `sigmoid(logits)` and targets in [0, 1]."""
     logits, targets = as_variable(logits), as_variable(targets)
-    if logits.ndim != targets.ndim:
-        raise ValueError("logits and targets must have one shape")
-    for axis, size in enumerate(logits.shape):
-        targets = AssertSize(axis, "logits and targets must have one shape")(targets, size)
+    targets = shaped_as(targets, logits.shape, "logits and targets must have one shape")
     if_true, if_false = softplus(-logits), softplus(logits)
     targets = converted(targets, if_true.dtype)
     return _reduced(targets * if_true + (1 - targets) * if_false, reduction)

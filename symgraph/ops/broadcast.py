@@ -113,6 +113,15 @@ class AssertSize(View):
         return True
 
 
+def shaped_as(x: Variable, sizes: Sequence[Any], message: str) -> Variable:
+    """`x`, which must have exactly these sizes: nothing broadcasts."""
+    if x.ndim != len(sizes):
+        raise ValueError(message)
+    for axis, size in enumerate(sizes):
+        x = AssertSize(axis, message)(x, size)
+    return x
+
+
 def with_axes(x: Variable, sizes: Mapping[int, Any]) -> Variable:
     """`x` repeated along new axes, given by their position in the result."""
     axes = tuple(sorted(sizes))
