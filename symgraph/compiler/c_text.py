@@ -9,7 +9,13 @@ import numpy as np
 from symgraph.graph import dtypes
 from symgraph.ops.c_op import C_CODE
 
-_TYPES = {"bool": "bool", "float16": "sg::float16", "float32": "float", "float64": "double"}
+_TYPES = {
+    "bool": "bool",
+    "float16": "sg::float16",
+    "bfloat16": "sg::bfloat16",
+    "float32": "float",
+    "float64": "double",
+}
 _ERRORS = (NotImplementedError, MemoryError, OverflowError, IndexError, TypeError, ValueError)
 RESUME = "#line RESUME"  # Stands where generated text follows a user's.
 

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-# The position of a name is its number in C (`sg_dtype` in symgraph.h), so only append.
 NAMES = (
     "bool",
     "int8",
@@ -32,15 +31,32 @@ FLOAT64 = np.dtype("float64")
 
 def as_dtype(dtype: Any) -> np.dtype:
     """Return the supported dtype that `dtype` names, in this machine's byte order."""
-    named = np.dtype(dtype)
+    named = _ml_dtypes().bfloat16 if isinstance(dtype, str) and dtype == "bfloat16" else dtype
+    named = np.dtype(named)
     supported = _SUPPORTED.get(named if named.isnative else named.newbyteorder())
-    if supported is None:
-        raise TypeError(f"dtype {named} is not supported; use one of {', '.join(NAMES)}")
-    return supported
+    if supported is None and named.name != "bfloat16":
+        raise TypeError(f"dtype {named} is not supported; use one of {', '.join(NAMES)}, bfloat16")
+    return named if supported is None else supported
+
+
+def _ml_dtypes() -> Any:
+    try:
+        import ml_dtypes
+    except ImportError:
+        raise ImportError("bfloat16 comes from ml_dtypes; run: pip install ml_dtypes") from None
+    return ml_dtypes
+
+
+def _is_bfloat(dtype: np.dtype) -> bool:
+    return dtype.kind == "V"  # NumPy has no kind for it, and no other supported dtype has this.
+
+
+def finfo(dtype: np.dtype) -> Any:
+    return (_ml_dtypes() if _is_bfloat(dtype) else np).finfo(dtype)
 
 
 def is_float(dtype: np.dtype) -> bool:
-    return dtype.kind == "f"
+    return dtype.kind in "fV"
 
 
 def is_integer(dtype: np.dtype) -> bool:
@@ -53,7 +69,11 @@ def category(dtype: np.dtype) -> int:
 
 
 def promote(*dtypes: np.dtype) -> np.dtype:
-    return np.result_type(*dtypes)
+    """NumPy's rules. bfloat16 stands where float16 does, and the two meet in float32."""
+    if not (bfloats := [dtype for dtype in dtypes if _is_bfloat(dtype)]):
+        return np.result_type(*dtypes)
+    common = np.result_type(FLOAT16, *(dtype for dtype in dtypes if not _is_bfloat(dtype)))
+    return bfloats[0] if common == FLOAT16 and FLOAT16 not in dtypes else widened(common)
 
 
 def widened(dtype: np.dtype) -> np.dtype:

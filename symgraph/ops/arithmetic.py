@@ -201,7 +201,7 @@ def nan_to_num(x: Any, *, nan: float = 0.0, posinf: Any = None, neginf: Any = No
     x = as_variable(x)
     if not dtypes.is_float(x.dtype):
         return x
-    largest = float(np.finfo(x.dtype).max)
+    largest = float(dtypes.finfo(x.dtype).max)
     ends = largest if posinf is None else posinf, -largest if neginf is None else neginf
     finite = where(x > 0, *(converted(end, x.dtype) for end in ends))
     return where(isnan(x), nan, where(isinf(x), finite, x))

@@ -37,7 +37,8 @@ FUNCTIONS: dict[str, ScalarFunction] = {}
 
 def floating(*operands: np.dtype) -> np.dtype:
     """Each operand counts as the narrowest float that holds it."""
-    return dtypes.promote(*(d if dtypes.is_float(d) else np.result_type(d, "e") for d in operands))
+    narrowest = next((d for d in operands if dtypes.is_float(d)), dtypes.FLOAT16)
+    return dtypes.promote(*(dtypes.promote(narrowest, d) for d in operands))
 
 
 def numeric(*operands: np.dtype) -> np.dtype:
@@ -140,7 +141,9 @@ class Elementwise(Inlined, Arithmetic):
         return self.function.on_sizes(*inputs) if self.function.on_sizes else None
 
     def reference(self, *inputs: np.ndarray) -> np.ndarray:
-        return self.function.reference(*inputs)
+        return self.function.reference(
+            *(x.astype(dtypes.widened(x.dtype), copy=False) for x in inputs)
+        )
 
     def grad(self, inputs: Variables, outputs: Variables, seeds: Variables) -> Gradients:
         if self.function.derivative is None:

@@ -64,7 +64,7 @@ def combine_factors(output: Variable, *factors: Variable) -> Variable | None:
 
 
 def _is_normal(value: float, dtype: np.dtype) -> bool:
-    return float(np.finfo(dtype).tiny) <= abs(value) <= float(np.finfo(dtype).max)
+    return float(dtypes.finfo(dtype).tiny) <= abs(value) <= float(dtypes.finfo(dtype).max)
 
 
 @rule(Phase.CANONICALIZE, divide)

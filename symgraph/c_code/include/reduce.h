@@ -9,6 +9,7 @@ namespace sg::scalar {
 // A GPU's many threads each add few terms.
 template <class T> struct Accumulator { using Type = T; };
 template <> struct Accumulator<float16> { using Type = float; };
+template <> struct Accumulator<bfloat16> { using Type = float; };
 #ifndef __CUDACC_RTC__
 template <> struct Accumulator<float> { using Type = double; };
 #endif
@@ -36,6 +37,7 @@ template <class T> struct Product {
 
 template <class T> struct Comparable { using Type = T; };
 template <> struct Comparable<float16> { using Type = float; };
+template <> struct Comparable<bfloat16> { using Type = float; };
 
 template <class T> struct Maximum {
   using Total = typename Comparable<T>::Type;

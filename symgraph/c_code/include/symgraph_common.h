@@ -66,6 +66,18 @@ struct float16 {
 #endif
 };
 
+// The upper half of a float, for storage too.
+struct bfloat16 {
+  uint16_t bits;
+
+  bfloat16() = default;
+  SG_INLINE bfloat16(float value) {
+    const uint32_t word = bit_cast<uint32_t>(value);
+    bits = (value != value ? word | 0x400000 : word + 0x7fff + (word >> 16 & 1)) >> 16;
+  }
+  SG_INLINE operator float() const { return bit_cast<float>(uint32_t(bits) << 16); }
+};
+
 // The first fault since the record was cleared. While `id` is set, no update is committed.
 struct FaultRecord {
   unsigned long long id;
