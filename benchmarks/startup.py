@@ -1,4 +1,4 @@
-"""Time to get the line reader's training step in a new process, with an empty and a filled cache."""
+"""Time for a new process to get the line reader's step, with an empty and a filled cache."""
 
 import argparse
 import os

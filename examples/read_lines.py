@@ -13,7 +13,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
-from tqdm import trange
+from tqdm import tqdm
 
 import symgraph as sg
 
@@ -21,7 +21,7 @@ HEIGHT = 8
 CLASSES = 11  # CTC's blank, then the ten digits.
 STRIDE = 4  # Columns of the image for each frame of the output.
 
-Batch = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+Example = tuple[np.ndarray, int, np.ndarray, int]  # An image, its width, labels, their number.
 
 
 class Lines:
@@ -33,29 +33,22 @@ class Lines:
         self.distort = distort
         self.rng = np.random.default_rng(seed)
 
-    def line(self, length: int) -> tuple[np.ndarray, np.ndarray]:
+    def line(self, length: int) -> Example:
         chosen = self.rng.integers(len(self.digits), size=length)
         starts = np.cumsum(HEIGHT + self.rng.integers(0, 4, size=length)) - HEIGHT
-        image = np.zeros((HEIGHT, starts[-1] + HEIGHT + STRIDE), "float32")
+        width = starts[-1] + HEIGHT + STRIDE
+        image = np.zeros((1, HEIGHT, width), "float32")
         for start, digit in zip(starts, self.images[chosen], strict=True):
-            image[:, start : start + HEIGHT] = digit
+            image[0, :, start : start + HEIGHT] = digit
         if self.distort:
             image *= self.rng.uniform(0.7, 1.2)
             image += self.rng.normal(0, 0.1, image.shape)
-        return image, self.digits[chosen]
+        return image, width, self.digits[chosen] + 1, length
 
-    def batch(self, size: int) -> Batch:
-        """Images, their widths, labels and their lengths. Each batch has a width of its own."""
+    def batch(self, size: int) -> list[Example]:
+        """Lines of up to some length, so that each batch has a width of its own."""
         longest = self.rng.integers(4, 13)
-        lines = [self.line(length) for length in self.rng.integers(longest // 2, longest + 1, size)]
-        widths = np.array([image.shape[1] for image, _ in lines])
-        lengths = np.array([len(digits) for _, digits in lines])
-        images = np.zeros((size, 1, HEIGHT, widths.max()), "float32")
-        labels = np.zeros((size, lengths.max()), "int32")
-        for row, (image, digits) in enumerate(lines):
-            images[row, 0, :, : image.shape[1]] = image
-            labels[row, : len(digits)] = digits + 1
-        return images, widths, labels, lengths
+        return [self.line(n) for n in self.rng.integers(longest // 2, longest + 1, size)]
 
 
 class Reader:
@@ -66,9 +59,9 @@ class Reader:
         self.params: list[sg.Variable] = []
 
         images = sg.tensor("images", ("batch", 1, HEIGHT, "width"))
-        widths = sg.tensor("widths", ("batch",), "int32")
-        labels = sg.tensor("labels", ("batch", "longest"), "int32")
-        lengths = sg.tensor("lengths", ("batch",), "int32")
+        widths = sg.tensor("widths", ("batch",), "int64")
+        labels = sg.tensor("labels", ("batch", "longest"), "int64")
+        lengths = sg.tensor("lengths", ("batch",), "int64")
         rate = sg.scalar("rate")
 
         h = sg.nn.max_pool(sg.nn.relu(self.conv(images, 16, (3, 3), padding=1)), 2)
@@ -124,10 +117,13 @@ def edit_distance(a: str, b: str) -> int:
 
 def train(reader: Reader, lines: Lines, steps: int) -> list[float]:
     losses = []
-    progress = trange(steps, desc="training", unit="step")
-    for step in progress:
+    batches = sg.data.prefetch(
+        (lines.batch(32) for _ in range(steps)), reader.train.device, padding=0
+    )
+    progress = tqdm(batches, desc="training", total=steps, unit="step")
+    for step, batch in enumerate(progress):
         rate = 4e-3 * min((step + 1) / 50, 1 - step / steps)
-        losses.append(reader.train(*lines.batch(32), rate))
+        losses.append(reader.train(*batch, rate))
         if step % 50 == 0:  # Reading a result waits for the GPU, so do it rarely.
             progress.set_postfix(loss=f"{float(losses[-1]):.3f}")
     return [float(loss) for loss in losses]
@@ -137,7 +133,7 @@ def evaluate(reader: Reader, lines: Lines) -> tuple[float, list[tuple[np.ndarray
     """The character error rate on 1,000 lines, and each line with its text and its reading."""
     samples = []
     for _ in range(20):
-        images, widths, labels, lengths = lines.batch(50)
+        images, widths, labels, lengths = sg.data.concat_examples(lines.batch(50), padding=0)
         crops = [image[0, :, :width] for image, width in zip(images, widths, strict=True)]
         samples += zip(crops, as_texts(labels, lengths), reader.read(images, widths), strict=True)
     errors = sum(edit_distance(text, reading) for _, text, reading in samples)

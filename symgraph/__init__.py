@@ -1,6 +1,6 @@
 """symgraph: define a graph, take its gradients, and compile it for the CPU or a GPU."""
 
-from symgraph import nn, ops, optim
+from symgraph import data, nn, ops, optim
 from symgraph.autodiff import grad, vjp
 from symgraph.gradient_check import check_grad
 from symgraph.graph import Check, Op, TensorType, Variable
@@ -9,9 +9,10 @@ from symgraph.inspection import pprint
 from symgraph.ops import *  # noqa: F403
 from symgraph.ops.c_op import COp
 from symgraph.ops.substitution import substitute
-from symgraph.runtime.device import Device, Stream, synchronize
+from symgraph.runtime.device import Device, synchronize
 from symgraph.runtime.device_array import DeviceArray
 from symgraph.runtime.function import Function, compile
+from symgraph.runtime.streams import Stream
 
 __version__ = "0.1.0"
 
@@ -28,6 +29,7 @@ __all__ = [
     "check_grad",
     "compile",
     "constant",
+    "data",
     "grad",
     "matrix",
     "nn",

@@ -41,5 +41,5 @@ def test_the_reference_names_everything_public():
             r"\w+", " ".join(re.findall("`[^`]+`", (ROOT / "docs/reference.md").read_text()))
         )
     )
-    public = [*sg.__all__, *sg.nn.__all__, *sg.optim.__all__]
+    public = [*sg.__all__, *sg.nn.__all__, *sg.optim.__all__, *sg.data.__all__]
     assert [name for name in public if name not in words] == []

@@ -112,7 +112,7 @@ def constant(value: Any, dtype: Any = None, name: str | None = None) -> Variable
 @operation
 def shared(value: Any, name: str | None = None, shape: Any = None) -> Shared:
     """State that starts as a copy of `value`. Its shape is fixed unless `shape` opens sizes."""
-    array = np.asarray(value)
+    array = METHODS["host_array"](value)
     array = np.array(array, dtypes.as_dtype(array.dtype), order="C")
     declared = array.shape if shape is None else declared_shape(shape)
     require_shape(array.shape, declared)

@@ -1,4 +1,4 @@
-"""Devices and their streams."""
+"""The CPU and the GPUs."""
 
 from __future__ import annotations
 
@@ -17,8 +17,10 @@ from symgraph.compiler.build import build_runtime
 from symgraph.compiler.nvidia import nvidia_library
 from symgraph.compiler.options import Target
 from symgraph.graph import dtypes
+from symgraph.graph.variable import METHODS
 from symgraph.runtime import driver, native
 from symgraph.runtime.device_array import DeviceArray
+from symgraph.runtime.streams import Event, Stream
 
 _devices: dict[str, Device] = {}
 _gpu_process: int | None = None  # The process that first used a GPU.
@@ -49,7 +51,7 @@ class Device:
         self._ordinal = int(name.partition(":")[2] or 0)
         self._target = Target("cpu")
         self._failures: list[tuple[range, Exception]] = []
-        self._held: deque[tuple[Any, Any]] = deque()  # Marks in the stream, and what waits.
+        self._held: deque[tuple[Event, Any]] = deque()
         self._lock = threading.RLock()
         self._loaded: Any = None
         if name != "cpu":
@@ -67,21 +69,23 @@ class Device:
         """The stream that functions run on; None on the CPU."""
         if not self.is_gpu:
             return None
-        handle = native.interface().new("void**")
-        self._invoke("sg_compute_stream", handle)
-        return Stream(self, int(native.interface().cast("uintptr_t", handle[0])))
+        return Stream(
+            self, int(native.interface().cast("uintptr_t", self._make("sg_compute_stream")))
+        )
 
     def send(self, array: Any) -> Any:
-        """The array on this device: a `DeviceArray` on a GPU, a NumPy array on the CPU."""
-        if isinstance(array, DeviceArray) and array.device is self:
-            return array
-        host = np.asarray(array)
+        """The array on this device: a NumPy array on the CPU, else a `DeviceArray`.
+
+        One that is on this GPU already, also of another library, is returned as it is.
+        """
+        if not isinstance(array, np.ndarray):
+            if METHODS["gpu_of"](array) is self:
+                return array
+            array = METHODS["host_array"](array)
         if not self.is_gpu:
-            return host
-        host = dtypes.coerce(host, dtypes.as_dtype(host.dtype))
-        pointer = native.interface().new("void**")
-        self._invoke("sg_allocate", host.nbytes, pointer)
-        result = DeviceArray(self, pointer[0], host.shape, host.dtype)
+            return array
+        host = dtypes.coerce(array, dtypes.as_dtype(array.dtype))
+        result = DeviceArray(self, self._make("sg_allocate", host.nbytes), host.shape, host.dtype)
         result._assign(host)
         return result
 
@@ -103,6 +107,12 @@ class Device:
         if getattr(self._runtime(), function)(self._ordinal, *arguments):
             raise self._last_error()
 
+    def _make(self, function: str, *arguments: Any) -> Any:
+        """Invoke a function whose last parameter receives a pointer, and return that."""
+        pointer = native.interface().new("void**")
+        self._invoke(function, *arguments, pointer)
+        return pointer[0]
+
     def _last_error(self) -> Exception:
         error, calls = native.last_error(self._loaded)
         if calls:
@@ -118,14 +128,12 @@ class Device:
     def _hold(self, objects: Any) -> None:
         """Keep other libraries' arrays alive until the work queued so far is done."""
         assert self.stream
-        mark = native.interface().new("void**")
-        self._invoke("sg_mark", self.stream._pointer, mark)
-        self._held.append((mark[0], objects))
+        self._held.append((Event(self.stream), objects))
         self._release_finished()
 
     def _release_finished(self) -> None:
         with self._lock:
-            while self._held and self._loaded.sg_is_reached(self._ordinal, self._held[0][0]):
+            while self._held and self._held[0][0].is_reached:
                 self._held.popleft()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -138,32 +146,12 @@ class Device:
         return self.name
 
 
-class Stream:
-    """A queue of work on a GPU. `handle` is its `cudaStream_t`, for use in other libraries."""
-
-    def __init__(self, device: str | Device, handle: int) -> None:
-        self.device = Device(device)
-        self.handle = handle
-
-    @property
-    def _pointer(self) -> Any:
-        return native.interface().cast("void*", self.handle)
-
-    def wait_for(self, other: Stream | int) -> None:
-        """Make work queued here from now on wait for what is queued on `other` by now."""
-        awaited = other if isinstance(other, Stream) else Stream(self.device, other)
-        self.device._invoke("sg_order_streams", self._pointer, awaited._pointer)
-
-    def __cuda_stream__(self) -> tuple[int, int]:
-        return 0, self.handle
-
-    def __repr__(self) -> str:
-        return f"<Stream {self.handle:#x} on {self.device}>"
-
-
 def synchronize(device: str | Device | None = None) -> None:
     """Wait for a device's queued calls, and raise the first error that one of them found."""
     Device(device).synchronize()
+
+
+METHODS["Device"] = Device
 
 
 def _gpus() -> list[int]:

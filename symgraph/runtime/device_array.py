@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symgraph.runtime import dlpack, native
+from symgraph.runtime import dlpack, native, pygpu
+from symgraph.runtime.streams import Stream
 
 if TYPE_CHECKING:
     from symgraph.runtime.device import Device
@@ -30,12 +31,15 @@ class DeviceArray:
         self.dtype = dtype
         self._memory = memory
         self._call = call
-        self._is_used_elsewhere = False
+        self._is_used_elsewhere = False  # On a stream that we cannot name when it is released.
+        self._consumer: Stream | None = None  # Another stream that is known to use it.
 
     def __del__(self) -> None:
         runtime, ordinal = self.device._loaded, self.device._ordinal
         if self._is_used_elsewhere:
             runtime.sg_wait_for_all_streams(ordinal)
+        elif self._consumer and self.device.stream:
+            self.device.stream.wait_for(self._consumer)
         runtime.sg_release(ordinal, self._memory)
 
     @property
@@ -95,13 +99,22 @@ class DeviceArray:
         self.device._require_success(self._call)
         return int(native.interface().cast("uintptr_t", self._memory))
 
+    def _address_when_ready(self) -> int:
+        self.device.synchronize()
+        self._is_used_elsewhere = True
+        return self._address_for_others()
+
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        address = self._address_for_others()
-        self.device.synchronize()  # PyTorch ignores the interface's "stream".
-        self._is_used_elsewhere = True
+        if self.dtype.kind == "V":
+            raise AttributeError(f"the interface cannot describe {self.dtype}; use DLPack")
+        address = self._address_when_ready()  # PyTorch ignores the interface's "stream".
         data = address if self.size else 0, False
         return {"shape": self.shape, "typestr": self.dtype.str, "data": data, "version": 3}
+
+    def to_pygpu(self, context: Any = None) -> Any:
+        """A `pygpu.GpuArray` on the same memory, in `context` or else pygpu's default one."""
+        return pygpu.wrap(self._address_when_ready(), self, context)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return dlpack.CUDA, self.device._ordinal
@@ -119,7 +132,7 @@ class DeviceArray:
         address, own = self._address_for_others(), self.device.stream
         assert own
         if stream not in (None, 0, _LEGACY_STREAM, own.handle):
-            self._is_used_elsewhere = True
+            self._is_used_elsewhere |= not self._consumer or stream != self._consumer.handle
             if stream != dlpack.NO_STREAM:
-                type(own)(self.device, stream or 0).wait_for(own)
+                Stream(self.device, stream).wait_for(own)
         return dlpack.export(address, self.shape, self.dtype, self.device._ordinal, owner=self)

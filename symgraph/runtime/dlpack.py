@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from symgraph.graph import dtypes
+
 CUDA, CUDA_MANAGED = 2, 13
 NO_STREAM = -1
-_KINDS = {0: "i", 1: "u", 2: "f", 6: "b"}
+_BFLOAT = 4
+_KINDS = {0: "i", 1: "u", 2: "f", _BFLOAT: "V", 6: "b"}
 
 
 class Tensor(ctypes.Structure):
@@ -33,7 +36,8 @@ class Tensor(ctypes.Structure):
             raise TypeError(
                 f"its dtype (DLPack code {self.code}, {self.bits} bits) is not supported"
             )
-        return np.dtype(f"{_KINDS[self.code]}{self.bits // 8}")
+        name = "bfloat16" if self.code == _BFLOAT else f"{_KINDS[self.code]}{self.bits // 8}"
+        return dtypes.as_dtype(name)
 
 
 _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(

@@ -5,7 +5,16 @@ from functools import cache
 
 _OLDEST_DRIVER = 13000  # The CUDA version that it must support.
 _NO_DEVICE = 100
+_ORDINAL = 9  # CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
 _MAJOR, _MINOR = 75, 76  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_...
+
+
+def gpu_holding(address: int) -> int:
+    """The number of the GPU that `address` is on; 0 for the null address of an empty array."""
+    ordinal = ctypes.c_int(0)
+    ask = ctypes.CDLL("libcuda.so.1").cuPointerGetAttribute
+    ask(ctypes.byref(ordinal), _ORDINAL, ctypes.c_uint64(address))
+    return ordinal.value
 
 
 @cache

@@ -133,11 +133,9 @@ class Executable:
     def _convert(self, position: int, value: Any) -> np.ndarray | GpuView:
         device, dtype = self._device, self._inputs[position][0].dtype
         can_stay = device.is_gpu and position not in self.module.arguments_on_host
-        if can_stay and not isinstance(value, np.ndarray) and (view := gpu_view(value, device)):
-            return (
-                conformed(view, dtype) if view.device is device else host_array(view, dtype, device)
-            )
-        return host_array(value, dtype, device)
+        if can_stay and not isinstance(value, np.ndarray) and (view := gpu_view(value)):
+            return conformed(view, dtype) if view.device is device else host_array(view, dtype)
+        return host_array(value, dtype)
 
     def _wrap(self, dtype: np.dtype, slot: Any) -> np.ndarray | DeviceArray:
         shape = tuple(slot.shape[0 : slot.rank])

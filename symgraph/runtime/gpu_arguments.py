@@ -1,8 +1,9 @@
-"""Arguments that are on a GPU already: ours, or those of PyTorch, CuPy or JAX."""
+"""Arguments that are on a GPU already: ours, or those of PyTorch, CuPy, JAX or pygpu."""
 
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
@@ -15,7 +16,7 @@ from symgraph.graph import dtypes
 from symgraph.graph.leaves import tensor
 from symgraph.graph.variable import METHODS
 from symgraph.ops.bounds import InRange
-from symgraph.runtime import dlpack, native
+from symgraph.runtime import dlpack, driver, native, pygpu
 from symgraph.runtime.device import Device
 from symgraph.runtime.device_array import DeviceArray
 
@@ -41,7 +42,7 @@ class GpuView:
         )
 
 
-def gpu_view(value: Any, device: Device) -> GpuView | None:
+def gpu_view(value: Any) -> GpuView | None:
     """`value` if it is on a GPU, with that GPU's stream ordered after whatever computes it."""
     if isinstance(value, GpuView):
         return value
@@ -53,8 +54,17 @@ def gpu_view(value: Any, device: Device) -> GpuView | None:
         kind, ordinal = value.__dlpack_device__()
         return _from_dlpack(value, ordinal) if kind in (dlpack.CUDA, dlpack.CUDA_MANAGED) else None
     if hasattr(value, "__cuda_array_interface__"):
-        return _from_interface(value, device if device.is_gpu else Device("cuda"))
+        return _from_interface(value)
+    if pygpu.is_array(value):
+        value.sync()
+        return _at_address(value.gpudata, value.shape, value.strides, value.dtype, value)
     return None
+
+
+def gpu_of(value: Any) -> Device | None:
+    if isinstance(value, DeviceArray):
+        return value.device
+    return view.device if (view := gpu_view(value)) else None
 
 
 def _from_dlpack(value: Any, ordinal: int) -> GpuView:
@@ -71,15 +81,23 @@ def _from_dlpack(value: Any, ordinal: int) -> GpuView:
     )
 
 
-def _from_interface(value: Any, device: Device) -> GpuView:
-    described = value.__cuda_array_interface__
-    dtype = dtypes.as_dtype(described["typestr"])
-    if device.stream and described.get("stream"):
-        device.stream.wait_for(described["stream"])
-    strides = described.get("strides") and tuple(s // dtype.itemsize for s in described["strides"])
-    return GpuView(
-        device, described["data"][0], tuple(described["shape"]), dtype, value, strides or None
+def _from_interface(value: Any) -> GpuView:
+    found = value.__cuda_array_interface__
+    view = _at_address(
+        found["data"][0], found["shape"], found.get("strides"), found["typestr"], value
     )
+    if view.device.stream and found.get("stream"):
+        view.device.stream.wait_for(found["stream"])
+    return view
+
+
+def _at_address(address: int, shape: Any, byte_strides: Any, dtype: Any, owner: Any) -> GpuView:
+    dtype = dtypes.as_dtype(dtype)
+    if any(offset % dtype.itemsize for offset in (address, *(byte_strides or ()))):
+        raise ValueError("an array on a GPU must be aligned to its elements")
+    strides = tuple(stride // dtype.itemsize for stride in byte_strides) if byte_strides else None
+    device = Device(f"cuda:{driver.gpu_holding(address)}")
+    return GpuView(device, address, tuple(shape), dtype, owner, strides)
 
 
 def conformed(view: GpuView, dtype: np.dtype) -> GpuView:
@@ -95,7 +113,7 @@ def conformed(view: GpuView, dtype: np.dtype) -> GpuView:
     start = view.address - before * view.dtype.itemsize
     memory = replace(view, address=start, shape=(span,), strides=None)
     convert = _converter(view.device, len(view.shape), view.dtype, dtype)
-    result = gpu_view(convert(memory, before, *view.shape, *strides), view.device)
+    result = gpu_view(convert(memory, before, *view.shape, *strides))
     assert result
     return result
 
@@ -128,10 +146,20 @@ def to_host(view: GpuView) -> np.ndarray:
     return host
 
 
-def host_array(value: Any, dtype: np.dtype, device: Device) -> np.ndarray:
-    """Any argument as a dense array of `dtype` on the host."""
-    if not isinstance(value, (np.ndarray, int, float)) and (view := gpu_view(value, device)):
-        value = to_host(view)
-    elif getattr(value, "requires_grad", False):
-        value = value.detach()
-    return dtypes.coerce(value, dtype)
+def host_array(value: Any, dtype: np.dtype | None = None) -> np.ndarray:
+    """Any library's array on the host. With `dtype`, it is also dense and cast as an argument."""
+    if not isinstance(value, (np.ndarray, int, float)):
+        if view := gpu_view(value):
+            value = to_host(view)
+        elif hasattr(value, "requires_grad"):
+            value = _from_torch(value.detach())
+    return np.asarray(value) if dtype is None else dtypes.coerce(value, dtype)
+
+
+def _from_torch(tensor: Any) -> np.ndarray:
+    if str(tensor.dtype) != "torch.bfloat16":
+        return np.asarray(tensor)
+    return np.asarray(tensor.view(sys.modules["torch"].int16)).view(dtypes.as_dtype("bfloat16"))
+
+
+METHODS.update(gpu_of=gpu_of, host_array=host_array)

@@ -12,6 +12,8 @@ from symgraph.compiler import cache
 from symgraph.compiler.fingerprint import digest
 from symgraph.compiler.toolchain import INCLUDE, load_library
 
+_HEADERS = INCLUDE / "symgraph.h", INCLUDE.parent / "runtime" / "streams.h"
+
 # By `sg_error.kind`, from 1.
 _ERRORS = (
     RuntimeError,
@@ -27,14 +29,15 @@ _ERRORS = (
 @functools.cache
 def interface() -> Any:
     """The `ffi` object. Parsing the header takes 50 ms, so the result is kept in the cache."""
-    header = (INCLUDE / "symgraph.h").read_text("utf-8")
-    key = "interface-" + digest([header, _cffi_backend.__version__])
+    headers = [path.read_text("utf-8") for path in _HEADERS]
+    key = "interface-" + digest([headers, _cffi_backend.__version__])
 
     def fill(folder: Path) -> None:
         import cffi.recompiler
 
         parser = cffi.FFI()
-        parser.cdef(header[header.index("// BEGIN DECL") : header.index("// END DECL")])
+        for header in headers:
+            parser.cdef(header[header.index("// BEGIN DECL") : header.index("// END DECL")])
         # Unlike `emit_python_code`, this prints nothing.
         cffi.recompiler.make_py_source(parser, "interface", str(folder / "interface.py"))
 

@@ -13,7 +13,6 @@ from symgraph.graph import Constant, Node, Variable, leaves_of, sizes
 from symgraph.graph.origin import building
 from symgraph.graph.sizes import Expr, Substitution
 from symgraph.ops.sizes import SizeValue
-from symgraph.runtime.device import Device
 from symgraph.runtime.gpu_arguments import host_array
 from symgraph.runtime.signature import about_argument, check_shapes
 from symgraph.runtime.state import STATE
@@ -32,11 +31,11 @@ class Interpreter:
         )
 
     def run(self, given: Sequence[Any]) -> list[np.ndarray]:
-        graph, cpu = self._graph, Device("cpu")
+        graph = self._graph
         arrays = []
         for position, (variable, value) in enumerate(zip(self._arguments, given, strict=True)):
             with about_argument(position, variable):
-                arrays.append(host_array(value, variable.dtype, cpu))
+                arrays.append(host_array(value, variable.dtype))
         check_shapes(self._arguments, [array.shape for array in arrays])
 
         values = {**self._constants, **dict(zip(graph.arguments, arrays, strict=True))}

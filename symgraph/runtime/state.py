@@ -72,7 +72,7 @@ def get_value(variable: Shared) -> np.ndarray:
 
 
 def set_value(variable: Shared, value: Any) -> None:
-    array = host_array(value, variable.dtype, Device("cpu"))
+    array = host_array(value, variable.dtype)
     require_shape(array.shape, variable.type.shape)
     with STATE.writing():
         storage = variable.storage

@@ -57,7 +57,8 @@ def test_arguments_of_any_layout_are_read_and_left_alone(affine):
             np.ones((2, 3)),
             [1],
             ValueError,
-            "argument 'n': its shape (1,) has batch = 1, but the shape (2, 3) of argument 'x' has batch = 2",
+            "argument 'n': its shape (1,) has batch = 1, but the shape (2, 3) of "
+            "argument 'x' has batch = 2",
         ),
         (np.ones((1, 3)), [1.0], TypeError, "argument 'n': float64 values cannot be used as int32"),
         (np.ones((1, 3)), [2**31], OverflowError, "argument 'n': 2147483648 does not fit in int32"),

@@ -127,7 +127,7 @@ def test_work_on_another_stream_is_waited_for():
 def test_too_large_a_result_raises_and_the_next_call_works():
     n = sg.scalar("n", "int64")
     f = sg.compile([n], sg.ones(n, "float32"), device="cuda")
-    with pytest.raises(MemoryError, match="cannot allocate .* bytes on the GPU"):
+    with pytest.raises(MemoryError, match=r"cannot allocate .* bytes on the GPU"):
         f(1 << 40)
     assert f(2).tolist() == [1, 1]
 
@@ -139,7 +139,7 @@ def test_a_forked_child_gets_a_clear_error():
     f([1])
 
     def child():
-        with pytest.raises(RuntimeError, match="forked after its parent used it.*'spawn'"):
+        with pytest.raises(RuntimeError, match=r"forked after its parent used it.*'spawn'"):
             f([1])
 
     process = multiprocessing.get_context("fork").Process(target=child)

@@ -71,18 +71,9 @@ int sg_download(int device, void* destination, const void* source, size_t bytes)
 
 // Waits for all queued calls, and reports the first fault that one of them found.
 int sg_synchronize(int device);
-// The same, but returns at once if none of those calls is able to find a fault.
-int sg_check_faults(int device);
-// Waits for the work on all of the device's streams, also those of other libraries.
-int sg_wait_for_all_streams(int device);
 
 // The CUDA stream that calls run on; null on the CPU.
 int sg_compute_stream(int device, void** stream);
-// Makes work queued on `waiting` from now on wait for what is queued on `awaited` by now.
-int sg_order_streams(int device, void* waiting, void* awaited);
-// A mark after the work queued on `stream`, for sg_is_reached, which frees it once it gives 1.
-int sg_mark(int device, void* stream, void** mark);
-int sg_is_reached(int device, void* mark);
 // END DECLARATIONS
 
 #ifdef __cplusplus

@@ -43,14 +43,9 @@ class Device {
   }
 
   void synchronize() {}
-  void check_faults() {}
   void drain() {}
-  void wait_for_all_streams() {}
   uint64_t next_call(bool) { return 0; }
   CUstream_st* compute_stream() { return nullptr; }
-  void order_streams(void*, void*) {}
-  void* mark(void*) { return nullptr; }
-  bool is_reached(void*) { return true; }
 
   std::recursive_mutex resources_mutex;
   std::unordered_map<std::string, void*> resources;

@@ -1,5 +1,5 @@
-// The C interface of symgraph.h. This file is the whole runtime: build it as it is for the CPU,
-// or with SG_CUDA defined.
+// The C interface of symgraph.h. This file includes the whole runtime: build it as it is for the
+// CPU, or with SG_CUDA defined.
 // clang-format off
 #ifdef SG_CUDA
 #include "cuda_device.h"
@@ -9,40 +9,15 @@
 #include "cpu_runner.h"
 #endif
 #include "function.h"
+#include "status.h"
+#ifdef SG_CUDA
+#include "streams.cpp"
+#endif
 // clang-format on
 
 struct sg_function : sg::Function {
   using Function::Function;
 };
-
-namespace {
-
-thread_local std::string last_message;
-thread_local sg_error last_error;
-
-int report(const sg::Error& error) {
-  last_message = error.message;
-  last_error = {error.kind, last_message.c_str(), error.first_failed_call, error.last_failed_call};
-  return 1;
-}
-
-// Does some work with a device, and turns an exception into a status.
-template <class Work> int with(sg::Device& device, Work work) {
-  try {
-    const sg::Device::Use use(device);
-    work(device);
-    return 0;
-  } catch (const sg::Error& error) {
-    return report(error);
-  } catch (const std::bad_alloc&) {
-    return report({sg::MemoryError, "the host is out of memory"});
-  } catch (const std::exception& error) {
-    return report({sg::RuntimeError, error.what()});
-  }
-}
-template <class Work> int with(int ordinal, Work work) { return with(sg::Device::get(ordinal), work); }
-
-}  // namespace
 
 const sg_error* sg_last_error() { return &last_error; }
 
@@ -88,28 +63,6 @@ int sg_synchronize(int device) {
   return with(device, [](auto& on) { on.synchronize(); });
 }
 
-int sg_check_faults(int device) {
-  return with(device, [](auto& on) { on.check_faults(); });
-}
-
-int sg_wait_for_all_streams(int device) {
-  return with(device, [](auto& on) { on.wait_for_all_streams(); });
-}
-
 int sg_compute_stream(int device, void** stream) {
   return with(device, [&](auto& on) { *stream = on.compute_stream(); });
-}
-
-int sg_order_streams(int device, void* waiting, void* awaited) {
-  return with(device, [&](auto& on) { on.order_streams(waiting, awaited); });
-}
-
-int sg_mark(int device, void* stream, void** mark) {
-  return with(device, [&](auto& on) { *mark = on.mark(stream); });
-}
-
-int sg_is_reached(int device, void* mark) {
-  bool is_reached = true;
-  with(device, [&](auto& on) { is_reached = on.is_reached(mark); });
-  return is_reached;
 }
