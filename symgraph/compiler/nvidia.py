@@ -7,12 +7,12 @@ from pathlib import Path
 
 from symgraph.compiler.toolchain import INCLUDE, Library, compile_error
 
-# For each library, a header that it comes with.
+# For each library, the headers that compiling against it needs. They come in several wheels.
 HEADERS = {
-    "cudart": "cuda_runtime_api.h",
-    "nvrtc": None,
-    "cublasLt": "cublasLt.h",
-    "cudnn": "cudnn.h",
+    "cudart": ["cuda_runtime_api.h", "crt/host_defines.h"],
+    "nvrtc": [],
+    "cublasLt": ["cublasLt.h", "nv/target"],
+    "cudnn": ["cudnn.h"],
 }
 _TITLES = {"cudart": "the CUDA runtime", "nvrtc": "NVRTC", "cublasLt": "cuBLAS", "cudnn": "cuDNN"}
 _REMEDY = "install symgraph with its cuda extra, as in: pip install '.[cuda]'"
@@ -29,10 +29,7 @@ def nvidia_library(name: str) -> Library:
         path = Path(pathfinder.load_nvidia_dynamic_lib(name).abs_path)
     except (pathfinder.DynamicLibNotFoundError, OSError, RuntimeError) as error:
         raise RuntimeError(f"{_TITLES[name]} was not found; {_REMEDY}") from error
-    if (header := HEADERS[name]) is None:
-        return Library(name, path)
-    wanted = [header, "crt/host_defines.h"] if name == "cudart" else [header]
-    return Library(name, path, tuple(_folder_with(header, path) for header in wanted))
+    return Library(name, path, tuple(_folder_with(header, path) for header in HEADERS[name]))
 
 
 def _folder_with(header: str, library: Path) -> Path:
@@ -43,7 +40,7 @@ def _folder_with(header: str, library: Path) -> Path:
         library.parent.parent.parent / "include",
         *(Path(toolkit, "include") for toolkit in toolkits if toolkit),
     ]
-    for folder in folders:
+    for folder in (*folders, *(folder / "cccl" for folder in folders)):
         if (folder / header).is_file():
             return folder
     raise RuntimeError(f"the header {header} was not found near {library}; {_REMEDY}")

@@ -141,9 +141,9 @@ def test_graphs_that_differ_have_different_keys():
 def test_a_cached_module_reports_the_present_names_and_lines():
     def build_and_fail(name):
         x, y = sg.vector(name), sg.vector("y")
-        total = x + y if name == "first" else (
-            x + y
-        )  # fmt: skip
+        here = x + y
+        there = x + y
+        total = here if name == "first" else there
         f = sg.compile([x, y], total)
         with pytest.raises(ValueError, match=rf"test_cache.py:{total.origin.line}\)"):
             f([1], [1, 2])
@@ -169,7 +169,7 @@ def test_an_unusable_cache_folder_says_what_to_do(monkeypatch, tmp_path):
     (tmp_path / "file").touch()
     monkeypatch.setenv("SYMGRAPH_CACHE_DIR", str(tmp_path / "file" / "cache"))
     x = sg.vector("x")
-    with pytest.raises(OSError, match="is not usable.*set SYMGRAPH_CACHE_DIR"):
+    with pytest.raises(OSError, match=r"is not usable.*set SYMGRAPH_CACHE_DIR"):
         sg.compile([x], x)
 
 

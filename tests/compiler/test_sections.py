@@ -63,7 +63,7 @@ def test_a_malformed_file_names_its_line(tmp_path, text, message):
 def test_a_missing_file_or_device_is_named(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"absent.c does not exist"):
         run(op_from(tmp_path / "absent.c"))
-    with pytest.raises(NotImplementedError, match="no section file for 'cpu'.*compile for 'cuda'"):
+    with pytest.raises(NotImplementedError, match=r"no section file for 'cpu'.*compile for 'cuda'"):
         run(op_from(tmp_path / "op.c", NEGATE, files={"cuda": tmp_path / "op.c"}))
 
 
@@ -73,7 +73,7 @@ def test_compiler_errors_point_into_the_file(tmp_path):
 
 
 def test_nvrtc_errors_point_into_the_file(tmp_path, build_for_cuda):
-    text = "#section code\n\n#section kernels\n__global__ void k(int* p) {\n  *p = undeclared_name;\n}\n"
+    text = "#section code\n\n#section kernels\n__global__ void k() {\n  undeclared_name;\n}\n"
     x = sg.vector("x")
     with pytest.raises(RuntimeError, match=r"op\.c\(5\): error: .*undeclared_name"):
         build_for_cuda([x], op_from(tmp_path / "op.c", text)(x))
@@ -115,8 +115,8 @@ def test_fields_sizes_and_macros_reach_the_code(tmp_path):
     path = tmp_path / "op.c"
     path.write_text("""\
 #section support_code_apply
-static int APPLY_SPECIFIC(fill)(const sg::Array& x, const sg::Array& numbers, const sg::Array& flags,
-                                const PARAMS_TYPE* params) {
+static int APPLY_SPECIFIC(fill)(const sg::Array& x, const sg::Array& numbers,
+                                const sg::Array& flags, const PARAMS_TYPE* params) {
   static_assert(PARAMS->window[1] == -3 && sizeof(DTYPE_OUTPUT_1) == ITEMSIZE_OUTPUT_1);
   const double values[] = {params->limit, double(params->rounding), params->weights[0],
                            double(params->text[1]), TYPENUM_INPUT_0, ITEMSIZE_INPUT_0};
