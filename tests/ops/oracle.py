@@ -115,6 +115,7 @@ NUMPY = {
     "softplus": _closed_form(lambda x: np.logaddexp(0, x)),
     "specify_shape": lambda x, shape: x,
     "stop_gradient": lambda x: x,
+    "where": lambda c, a, b: np.where(c, a, b).astype(np.result_type(a, b)),  # Weak in NumPy 1 too.
 }
 SYMGRAPH = {
     **{name: getattr(sg, name) for name in sg.ops.__all__},
@@ -132,13 +133,19 @@ def on_symgraph(expression, operands):
     return sg.asarray(eval(parsed(expression), SYMGRAPH, operands))
 
 
+def _evaluated(expression, operands):
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        return np.asarray(eval(parsed(expression), NUMPY, operands))
+
+
 def on_numpy(expression, operands):
-    if hasattr(np, "_set_promotion_state"):
-        np._set_promotion_state("weak")  # NumPy 2's rules, in older versions.
-    try:
-        with warnings.catch_warnings(), np.errstate(all="ignore"):
-            warnings.simplefilter("ignore")
-            return np.asarray(eval(parsed(expression), NUMPY, operands))
-    finally:
-        if np.__version__.startswith("1."):
+    if np.__version__.startswith("1."):
+        np._set_promotion_state("weak")  # NumPy 2's rules.
+        try:
+            return _evaluated(expression, operands)
+        except OverflowError:
+            pass  # Only the older rules compare an array with an integer beyond its dtype.
+        finally:
             np._set_promotion_state("legacy")
+    return _evaluated(expression, operands)

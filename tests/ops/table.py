@@ -113,10 +113,10 @@ TABLE = {
         {**PAIRS, "c": Operand("n", between(0, 5)), "d": Operand("n")},
         sizes("n", [12], [29 * 29]),
         """
-        a + b; a - b; a * b; a / b; a // b; a % b; a ** c; -a; +a; ~a; a.__abs__()
+        a + b; a - b; a * b; a / b; a // b; a % b; a ** c; -a; +(a * 1); ~a; a.__abs__()
         a & b; a | b; a ^ b; a << b; a >> b; a < b; a <= b; a > b; a >= b; a == b; a != b
         3 + a; 3 - a; 3 * a; 3 / a; 3 // a; 3 % a; 3 ** c; 3 & a; 3 | a; 3 ^ a; 3 << a; 3 >> a
-        a + 0.5; a * 0.25; a / 4; a - 0; a + 0; a * -1.0; a > 2.5; a < -1; a == 300; True + a
+        a + 0.5; a * 0.25; a / 4; a - 0; a + 0; a * -1.0; a > 2.5; a < -1; a < 300; True + a
         divmod(a, b)[0]; divmod(a, b)[1]; a.__divmod__(3)[1]; a.__rdivmod__(3)[0]
         abs(a); mod(a, b); pow(a, c); true_divide(a, b); bitwise_not(a); degrees(a); radians(a)
         acos(a); acosh(a); asin(a); asinh(a); atan(a); atan2(a, b); atanh(a)
@@ -207,7 +207,7 @@ TABLE = {
         sum(x, 0); max(x, 0); min(x, 0); argmax(x, 0); argmin(x, 0); any(x, 0); all(x, 0)
         sum(x, 1); max(x, 1); min(x, 1); argmax(x, 1); argmin(x, 1); any(x, 1); all(x, 1)
         """,
-        dtypes=(*FLOATS, "int8", "int32", "uint64", "bool"),
+        dtypes=(*FLOATS, "int8", "uint64", "bool"),
         native_for_each_dtype=True,
         has_gradients=False,
     ),

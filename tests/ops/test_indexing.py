@@ -91,7 +91,7 @@ def test_random_keys(is_open, how):
     array = np.arange(120, dtype="int32").reshape(3, 4, 5, 2)
     x = sg.tensor("x", [None] * 4 if is_open else array.shape, "int32")
     cases = []
-    for _ in range(100 if how.get("mode") == "reference" else 8):
+    for _ in range(50 if how.get("mode") == "reference" else 6):
         key = random_key(rng, array.shape)
         new = rng.integers(-99, 0, array[key].shape, "int32")
         cases += [

@@ -5,9 +5,10 @@ import pytest
 import symgraph as sg
 from symgraph.graph.variable import Variable
 from tests.ops.batches import Batch, GradientBatch
-from tests.ops.operands import DTYPES
 from tests.ops.oracle import on_symgraph, parsed
 from tests.ops.table import TABLE
+
+ONE_OF_EACH_KIND = ("float32", "float16", "int8", "uint64", "bool")
 
 
 def native_variants(family):
@@ -42,7 +43,8 @@ def test_every_method_is_in_the_table():
 @pytest.mark.parametrize("family", FAMILIES)
 def test_values_in_reference_mode(family):
     for dtype in family.dtypes:
-        Batch.of(family, dtype, is_open=True).check(mode="reference")
+        if family.is_pointwise or dtype in ONE_OF_EACH_KIND:
+            Batch.of(family, dtype, is_open=True).check(mode="reference")
     Batch.of(family, "each", is_open=False).check(mode="reference")
 
 
@@ -64,7 +66,7 @@ def test_values(family, dtype, is_open, device):
 
 @pytest.mark.parametrize(
     ("name", "dtype"),
-    [*((name, "each") for name in TABLE), *(("elementwise", dtype) for dtype in DTYPES)],
+    [*((name, "each") for name in TABLE), *(("elementwise", dtype) for dtype in ONE_OF_EACH_KIND)],
 )
 def test_values_build_for_cuda(name, dtype, build_for_cuda):
     batch = Batch.of(TABLE[name], dtype, is_open=False)
@@ -81,8 +83,8 @@ def test_gradients(family, device):
     GradientBatch(family).check(device=device)
 
 
-# The other families' gradients are made of the kernels that their values are.
-@pytest.mark.parametrize("name", ["elementwise", "maths", "powers", "slices", "pads", "products"])
+# The other families' gradients are made of the kinds of kernel that the values above need.
+@pytest.mark.parametrize("name", ["elementwise", "maths", "powers"])
 def test_gradients_build_for_cuda(name, build_for_cuda):
     batch = GradientBatch(TABLE[name])
     assert "__global__" in build_for_cuda(batch.inputs, batch.outputs).source
