@@ -6,7 +6,7 @@ EXTRAS ?= $(shell nvidia-smi -L 2>/dev/null | grep -q GPU && echo cuda)
 BIN := $(VENV)/bin
 installed = $(addprefix $(VENV)/.has-,$(1))
 
-.PHONY: demo test test-gpu lint clean
+.PHONY: demo test test-gpu memcheck lint clean
 
 demo: $(call installed,examples $(EXTRAS))
 	$(BIN)/python examples/read_lines.py --device auto
@@ -16,6 +16,12 @@ test: $(call installed,test $(EXTRAS))
 
 test-gpu: $(call installed,test cuda)
 	$(BIN)/python -m pytest -n auto --require gpu
+
+# Needs compute-sanitizer, from NVIDIA's toolkit.
+memcheck: $(call installed,test cuda)
+	SYMGRAPH_SEPARATE_BUFFERS=1 compute-sanitizer --target-processes all --error-exitcode 1 \
+		--report-api-errors no $(BIN)/python -m pytest -n auto --require gpu \
+		-k 'cuda and not build and not workspace_cannot' tests/nn tests/ops
 
 lint: $(VENV)/.linters
 	$(BIN)/ruff check .

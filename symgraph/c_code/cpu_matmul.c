@@ -18,9 +18,8 @@ inline int64_t thread_count(double work) {
 #endif
 }
 
-template <class T>
-int run(const sg::Array& a, const sg::Array& b, const sg::Array& c, bool transpose_a,
-        bool transpose_b, T scale) {
+template <class T> int run(const sg::Array& a, const sg::Array& b, const sg::Array& c,
+                           bool transpose_a, bool transpose_b, T scale) {
   if (c.size() == 0) return 0;
   const int64_t m = c.shape[c.rank - 2], n = c.shape[c.rank - 1];
   const int64_t k = a.shape[a.rank - (transpose_a ? 2 : 1)], batch = c.size() / (m * n);
@@ -40,7 +39,8 @@ int run(const sg::Array& a, const sg::Array& b, const sg::Array& c, bool transpo
                                 transpose_b};
       T* result = c.as<T>() + item * m * n;
       const int64_t width = length - start < band ? length - start : band;
-      if (m >= n) sg::gemm<T>(width, n, k, scale, left.from(start, 0), right, result + start * n, n);
+      if (m >= n)
+        sg::gemm<T>(width, n, k, scale, left.from(start, 0), right, result + start * n, n);
       else sg::gemm<T>(m, width, k, scale, left, right.from(0, start), result + start, n);
     }
   return 0;

@@ -35,7 +35,8 @@ struct Plan {
     chunk = batch < 65535 ? batch : 65535;  // Its kernels count the batch along a grid's z axis.
 
     const cudaDataType_t type = is_double ? CUDA_R_64F : CUDA_R_32F;
-    const auto single = sg::options().allow_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+    const auto single =
+        sg::options().allow_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
     SG_CHECK(cublasLtMatmulDescCreate(&product, is_double ? CUBLAS_COMPUTE_64F : single, type));
     const cublasOperation_t first = transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N;
     const cublasOperation_t second = transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N;
@@ -44,8 +45,9 @@ struct Plan {
 
     SG_CHECK(cublasLtMatmulPreferenceCreate(&preference));
     const uint64_t limit = sg::options().workspace_limit, plenty = 32 << 20;
-    SG_CHECK(cublasLtMatmulPreferenceSetAttribute(
-        preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, limit < plenty ? &limit : &plenty, 8));
+    SG_CHECK(cublasLtMatmulPreferenceSetAttribute(preference,
+                                                  CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
+                                                  limit < plenty ? &limit : &plenty, 8));
 
     const sg::Array* arrays[] = {&a, &b, &c};
     for (int i = 0; i < 3; i++)
@@ -66,7 +68,8 @@ struct Plan {
     strides[i] = array.rank > 2 ? rows * columns : 0;
     SG_CHECK(cublasLtMatrixLayoutCreate(&layouts[i], type, columns, rows, columns));
     if (batch == 1) return 0;
-    SG_CHECK(cublasLtMatrixLayoutSetAttribute(layouts[i], CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &chunk, 4));
+    SG_CHECK(cublasLtMatrixLayoutSetAttribute(layouts[i], CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
+                                              &chunk, 4));
     SG_CHECK(cublasLtMatrixLayoutSetAttribute(
         layouts[i], CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &strides[i], 8));
     return 0;

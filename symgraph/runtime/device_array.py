@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -84,6 +85,13 @@ class DeviceArray:
         if not self.shape:
             raise TypeError("a scalar has no length")
         return self.shape[0]
+
+    def __getitem__(self, key: Any) -> Any:
+        """Reads the whole array, and indexes it on the host."""
+        return np.asarray(self)[key]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(np.asarray(self))
 
     def __format__(self, specification: str) -> str:
         return format(np.asarray(self), specification)

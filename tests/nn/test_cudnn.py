@@ -24,16 +24,16 @@ CALLS = {
     "cudnnConvolutionBackwardFilter",
     "cudnnPoolingForward",
     "cudnnPoolingBackward",
-    "cudnnCTCLoss_v8",
+    "cudnnCTCLoss",
 }
 
 
 @pytest.mark.parametrize("kernels", ["auto", "library", "own"])
 def test_cudnn_s_own_log_shows_the_calls(gpu, run_python, kernels):
     log = run_python("-c", TRAINING_STEP, kernels, CUDNN_LOGLEVEL_DBG=3, CUDNN_LOGDEST_DBG="stdout")
-    called = set(re.findall(r"I! CuDNN .* function (\w+)\(\) called", log))
-    failed = set(re.findall(r"E! CuDNN .* function (\w+)\(\) called", log))
-    assert called & CALLS == (set() if kernels == "own" else CALLS)
+    called = set(re.findall(r"I! CuDNN .* function (cudnn[^\W_]+)\w*\(\) called", log))
+    failed = set(re.findall(r"E! CuDNN .* function (cudnn[^\W_]+)\w*\(\) called", log))
+    assert called & CALLS == (set() if kernels == "own" else CALLS), sorted(called)
     assert not failed & CALLS
 
 
@@ -67,22 +67,22 @@ sg::request_workspace(sg::options().workspace_limit ? size_t(1) << 60 : 0);
         def infer(self, x):
             return sg.TensorType((0,), x.dtype)
 
+    # cuDNN's TF32 algorithms need a workspace, and small integers are exact in TF32.
     rng = np.random.default_rng(0)
-    values = [
-        rng.normal(size=shape).astype("float32") for shape in [(16, 32, 20, 20), (32, 32, 3, 3)]
-    ]
-    tensors = [torch.tensor(value, dtype=torch.float64, requires_grad=True) for value in values]
+    shapes = [(16, 32, 20, 20), (32, 32, 3, 3), (16, 32, 20, 20)]
+    values = [rng.integers(-2, 3, shape).astype("float32") for shape in shapes]
+    *tensors, seed = [torch.tensor(v, dtype=torch.float64, requires_grad=True) for v in values]
     y = torch.nn.functional.conv2d(*tensors, padding=1)
-    expected = [y.detach(), *torch.autograd.grad((y**2).mean(), tensors)]
+    expected = [y.detach(), *torch.autograd.grad(y, tensors, seed)]
 
-    x, w = inputs = [sg.tensor(None, value.shape) for value in values]
+    x, w, seed = inputs = [sg.tensor(None, shape) for shape in shapes]
     y = sg.nn.conv(x, w, padding=1)
-    outputs = [y, *sg.grad((y**2).mean(), inputs)]
+    outputs = [y, *sg.vjp(y, [x, w], seed)]
 
     def arena_bytes(extra, **options):
-        f = sg.compile(inputs, outputs + extra, device=device, **options)
+        f = sg.compile(inputs, outputs + extra, device=device, precision="tf32", **options)
         for result, wanted in zip(f(*values), expected, strict=False):
-            assert np.linalg.norm(np.asarray(result) - wanted.numpy()) < 1e-5 * wanted.norm()
+            np.testing.assert_array_equal(result, wanted)
         return f.statistics.arena_bytes
 
     forced = arena_bytes([Greedy()(y)])

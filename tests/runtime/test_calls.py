@@ -181,3 +181,13 @@ def test_eval_takes_names_and_intermediates():
     assert (h * 2).eval({"x": [1]}) == 4
     assert (h * 2).eval({h: [1]}) == 2
     assert (h * 2).eval({x: [1]}, device="cpu") == 4
+
+
+def test_buffers_can_be_separate_for_a_memory_checker(device, run_python):
+    program = """
+import sys, numpy as np, symgraph as sg
+x = sg.matrix("x")
+f = sg.compile([x], (sg.exp(x - 1) @ x).sum(), device=sys.argv[1])
+print([float(f(np.ones((n, n)))) for n in (2, 3, 2)], f.statistics.arena_bytes)
+"""
+    assert run_python("-c", program, device, SYMGRAPH_SEPARATE_BUFFERS=1) == "[8.0, 27.0, 8.0] 0\n"

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import symgraph as sg
+from symgraph.runtime.gpu_arguments import conformed, gpu_view
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 pytestmark = pytest.mark.usefixtures("gpu")
@@ -146,3 +147,13 @@ def test_a_forked_child_gets_a_clear_error():
     process.start()
     process.join()
     assert process.exitcode == 0
+
+
+def test_a_foreign_argument_is_read_where_it_lies():
+    torch = pytest.importorskip("torch")
+    x = sg.vector("x")
+    f = sg.compile([x], x.sum(), device="cuda")
+    given = torch.ones(1000, device="cuda")
+    for _ in range(2):
+        assert float(f(given)) == 1000
+    assert conformed(gpu_view(given), x.dtype).address == given.data_ptr()

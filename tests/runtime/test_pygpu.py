@@ -23,12 +23,12 @@ def test_its_arrays_are_arguments(pygpu, context):
     x = sg.matrix("x")
     for f in (sg.compile([x], x * 2, device="cuda"), sg.compile([x], x * 2)):
         for view in (lambda a: a, lambda a: a[1:], lambda a: a.T, lambda a: a[::-1, 1::2]):
-            given = pygpu.array(host, context=context)
+            given = pygpu.array(host, context=context, cls=pygpu._array.ndgpuarray)
             np.testing.assert_array_equal(f(view(given + 1)), 2 * view(host + 1))
 
 
 def test_its_arrays_are_shared_values(pygpu, context):
-    given = pygpu.array(np.ones(3, "float32"), context=context)
+    given = pygpu.array(np.ones(3, "float32"), context=context, cls=pygpu._array.ndgpuarray)
     w = sg.shared(given)
     double = sg.compile([], [], updates={w: w * 2}, device="cuda")
     double()
@@ -48,5 +48,5 @@ def test_a_result_becomes_one_without_a_copy(pygpu, context):
     del result
     gc.collect()
     f([[0, 0], [0, 0]])
-    assert np.asarray(converted * 2).tolist() == [[4, 6], [8, 10]]
+    assert np.asarray(converted.view(pygpu._array.ndgpuarray) * 2).tolist() == [[4, 6], [8, 10]]
     assert np.asarray(f(converted).to_pygpu()).tolist() == [[3, 4], [5, 6]]

@@ -7,27 +7,34 @@ namespace sg::scalar {
 
 #ifdef __CUDACC_RTC__
 #define SG_LIBM(name) ::name
+#define SG_LARGE __device__ __noinline__  // Inlining these many times takes NVRTC minutes.
 #else
 #define SG_LIBM(name) __builtin_##name  // Including <cmath> would double a small module's build.
+#define SG_LARGE SG_INLINE
 #endif
-#define SG_UNARY(name)                                         \
+#define SG_UNARY(name)                                          \
   SG_INLINE float name(float x) { return SG_LIBM(name##f)(x); } \
   SG_INLINE double name(double x) { return SG_LIBM(name)(x); }
-#define SG_BINARY(name)                                                    \
+#define SG_BINARY(name)                                                     \
   SG_INLINE float name(float a, float b) { return SG_LIBM(name##f)(a, b); } \
   SG_INLINE double name(double a, double b) { return SG_LIBM(name)(a, b); }
+
+#define SG_PERIODIC(name)                                       \
+  SG_INLINE float name(float x) { return SG_LIBM(name##f)(x); } \
+  SG_LARGE double name(double x) { return SG_LIBM(name)(x); }
 
 // clang-format off
 SG_UNARY(fabs) SG_UNARY(floor) SG_UNARY(ceil) SG_UNARY(trunc) SG_UNARY(rint)
 SG_UNARY(sqrt) SG_UNARY(cbrt) SG_UNARY(erf) SG_UNARY(erfc)
 SG_UNARY(exp) SG_UNARY(exp2) SG_UNARY(expm1)
 SG_UNARY(log) SG_UNARY(log2) SG_UNARY(log10) SG_UNARY(log1p)
-SG_UNARY(sin) SG_UNARY(cos) SG_UNARY(tan) SG_UNARY(asin) SG_UNARY(acos) SG_UNARY(atan)
+SG_PERIODIC(sin) SG_PERIODIC(cos) SG_PERIODIC(tan) SG_UNARY(asin) SG_UNARY(acos) SG_UNARY(atan)
 SG_UNARY(sinh) SG_UNARY(cosh) SG_UNARY(tanh) SG_UNARY(asinh) SG_UNARY(acosh) SG_UNARY(atanh)
 SG_BINARY(pow) SG_BINARY(fmod) SG_BINARY(atan2) SG_BINARY(hypot) SG_BINARY(copysign)
-// clang-format on
+    // clang-format on
 
-template <class T> constexpr bool is_float = T(0.5) != T(0) && T(0.5) != T(1);
+    template <class T>
+    constexpr bool is_float = T(0.5) != T(0) && T(0.5) != T(1);
 template <class T> constexpr bool is_signed = T(-1) < T(0);
 
 template <class T> SG_INLINE T least() {
@@ -140,7 +147,9 @@ template <class T> SG_INLINE T softplus(T x) { return (x > 0 ? x : 0) + log1p(ex
 
 // Equal infinities are 0 apart, not NaN.
 template <class T> SG_INLINE T gap(T a, T b) { return a == b ? 0 : fabs(a - b); }
-template <class T> SG_INLINE T logaddexp(T a, T b) { return maximum(a, b) + log1p(exp(-gap(a, b))); }
+template <class T> SG_INLINE T logaddexp(T a, T b) {
+  return maximum(a, b) + log1p(exp(-gap(a, b)));
+}
 template <class T> SG_INLINE T logaddexp2(T a, T b) {
   return maximum(a, b) + multiply(log1p(exp2(-gap(a, b))), T(1.4426950408889634));
 }

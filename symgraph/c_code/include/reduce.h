@@ -7,11 +7,19 @@ namespace sg::scalar {
 
 // A CPU thread adds up long runs by itself, so it keeps float32 sums in double precision.
 // A GPU's many threads each add few terms.
-template <class T> struct Accumulator { using Type = T; };
-template <> struct Accumulator<float16> { using Type = float; };
-template <> struct Accumulator<bfloat16> { using Type = float; };
+template <class T> struct Accumulator {
+  using Type = T;
+};
+template <> struct Accumulator<float16> {
+  using Type = float;
+};
+template <> struct Accumulator<bfloat16> {
+  using Type = float;
+};
 #ifndef __CUDACC_RTC__
-template <> struct Accumulator<float> { using Type = double; };
+template <> struct Accumulator<float> {
+  using Type = double;
+};
 #endif
 
 template <class T> struct Sum {
@@ -35,9 +43,15 @@ template <class T> struct Product {
   static SG_INLINE Total combine(Total a, Total b) { return multiply(a, b); }
 };
 
-template <class T> struct Comparable { using Type = T; };
-template <> struct Comparable<float16> { using Type = float; };
-template <> struct Comparable<bfloat16> { using Type = float; };
+template <class T> struct Comparable {
+  using Type = T;
+};
+template <> struct Comparable<float16> {
+  using Type = float;
+};
+template <> struct Comparable<bfloat16> {
+  using Type = float;
+};
 
 template <class T> struct Maximum {
   using Total = typename Comparable<T>::Type;
@@ -74,7 +88,8 @@ template <class Combiner, class Total> SG_INLINE Total combine_lanes(Total value
   if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = value;
   __syncthreads();
   value = of_warp[0];
-  for (unsigned warp = 1; warp < lanes / 32; warp++) value = Combiner::combine(value, of_warp[warp]);
+  for (unsigned warp = 1; warp < lanes / 32; warp++)
+    value = Combiner::combine(value, of_warp[warp]);
   return value;
 }
 

@@ -10,8 +10,8 @@ extern "C" {
 void scipy_openblas_set_num_threads(int);
 void scipy_cblas_sgemm(int, int, int, int, int, int, float, const float*, int, const float*, int,
                        float, float*, int);
-void scipy_cblas_dgemm(int, int, int, int, int, int, double, const double*, int, const double*,
-                       int, double, double*, int);
+void scipy_cblas_dgemm(int, int, int, int, int, int, double, const double*, int, const double*, int,
+                       double, double*, int);
 void scipy_cblas_sgemv(int, int, int, int, float, const float*, int, const float*, int, float,
                        float*, int);
 void scipy_cblas_dgemv(int, int, int, int, double, const double*, int, const double*, int, double,
@@ -46,9 +46,8 @@ template <> struct Blas<double> {
 
 // c = alpha * a @ b (+ c if `accumulate`) on the calling thread; a is m x k, and b is k x n.
 // Sizes and strides must be below 2^31.
-template <class T>
-void gemm(int64_t m, int64_t n, int64_t k, T alpha, Matrix<T> a, Matrix<T> b, T* c,
-          int64_t c_stride, bool accumulate = false) {
+template <class T> void gemm(int64_t m, int64_t n, int64_t k, T alpha, Matrix<T> a, Matrix<T> b,
+                             T* c, int64_t c_stride, bool accumulate = false) {
   constexpr int row_major = 101, plain = 111, transposed = 112;
   if (m == 0 || n == 0) return;
   const bool is_vector = m == 1 || n == 1;

@@ -54,8 +54,9 @@ struct float16 {
     const uint32_t small = bit_cast<uint32_t>(bit_cast<float>(magnitude) + 0.5f) - 0x3f000000;
     const uint32_t normal = (magnitude - 0x38000000 + 0xfff + (magnitude >> 13 & 1)) >> 13;
     const uint32_t large = magnitude > 0x7f800000 ? 0x7e00 : 0x7c00;
-    bits = (word >> 16 & 0x8000) |
-           (magnitude >= 0x47800000 ? large : magnitude < 0x38800000 ? small : normal);
+    bits = (word >> 16 & 0x8000) | (magnitude >= 0x47800000  ? large
+                                    : magnitude < 0x38800000 ? small
+                                                             : normal);
   }
   SG_INLINE operator float() const {
     const uint32_t magnitude = bits & 0x7fff, shifted = magnitude << 13;

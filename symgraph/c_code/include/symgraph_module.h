@@ -88,7 +88,7 @@ struct Measure {
 
 struct Stage {
   int steps;
-  List<SizeRef> key;      // The sizes that select a plan.
+  List<SizeRef> key;       // The sizes that select a plan.
   List<Measure> measures;  // What the host reads back afterwards.
 };
 

@@ -3,12 +3,19 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdlib>
 #include <vector>
 
 namespace sg {
 
 constexpr size_t alignment = 256;
 inline size_t aligned(size_t bytes) { return (bytes + alignment - 1) / alignment * alignment; }
+
+// A memory checker sees only whole allocations. For its sake, each buffer can have one of its own.
+inline const bool separates_buffers = [] {
+  const char* setting = getenv("SYMGRAPH_SEPARATE_BUFFERS");
+  return setting && *setting && *setting != '0';
+}();
 
 struct Block {
   size_t bytes;

@@ -13,14 +13,13 @@ class Runner : public Backend {
 
   FaultRecord* fault_record() override { return &faults_; }
 
-  // Returns memory to release once the call's steps are queued.
-  void* accept(const sg_array* arguments) {
+  void accept(const sg_array* arguments) {
     for (const Argument& argument : instance_.program.arguments) {
       if (argument.buffer >= 0) instance_.frame.addresses[argument.buffer] = arguments->data;
       arguments++;
     }
-    return nullptr;
   }
+  void release_arguments() {}
 
   void run(StageSteps& steps, Recording&) {
     faults_ = {};

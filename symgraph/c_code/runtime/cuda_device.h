@@ -49,7 +49,7 @@ class Device {
   void release(void* data) {
     if (!transfers.release(data, stream_)) pool_.release(data);
   }
-  void* allocate_arena(size_t bytes) { return pool_.allocate_directly(std::max(bytes, alignment)); }
+  void* allocate_arena(size_t bytes) { return pool_.allocate_directly(bytes ? bytes : 1); }
   void release_arena(void* data) {
     if (data) drain(), cudaFree(data);
   }

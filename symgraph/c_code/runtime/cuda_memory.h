@@ -25,6 +25,7 @@ class MemoryPool {
   void* allocate(size_t bytes) {
     size_t step = 2 * alignment;  // Sizes round up by at most an eighth, so that they recur.
     while (step * 16 <= bytes) step *= 2;
+    if (separates_buffers) step = 1;
     bytes = (std::max<size_t>(bytes, 1) + step - 1) / step * step;
     if (void* data = reuse(bytes)) return data;
     void* data = allocate_directly(bytes);

@@ -50,7 +50,8 @@ class Runner : public Backend {
         device_(instance.device),
         code_(read_file(folder + "/kernels.cubin")),
         stream_(device_.compute_stream()) {
-    SG_REQUIRE(cudaLibraryLoadData(&library_, code_.data(), nullptr, nullptr, 0, nullptr, nullptr, 0));
+    SG_REQUIRE(
+        cudaLibraryLoadData(&library_, code_.data(), nullptr, nullptr, 0, nullptr, nullptr, 0));
   }
   ~Runner() override { cudaLibraryUnload(library_); }
 
@@ -60,14 +61,14 @@ class Runner : public Backend {
   void launch(const char* name, const Grid& grid, void** arguments) override {
     const auto [blocks, threads] = std::pair{grid.blocks, grid.threads};
     if (!blocks.x || !blocks.y || !blocks.z) return;
-    require(cudaLaunchKernel(kernel_named(name), {blocks.x, blocks.y, blocks.z},
-                             {threads.x, threads.y, threads.z}, arguments, grid.shared_bytes, stream_),
-            name);
+    require(
+        cudaLaunchKernel(kernel_named(name), {blocks.x, blocks.y, blocks.z},
+                         {threads.x, threads.y, threads.z}, arguments, grid.shared_bytes, stream_),
+        name);
   }
 
   // Uploads the arguments that are on the host, small ones in a single copy.
-  // Returns their memory, to release once the call's steps are queued.
-  void* accept(const sg_array* arguments) {
+  void accept(const sg_array* arguments) {
     uploads_.clear();
     size_t total = 0;
     for (const Argument& argument : instance_.program.arguments) {
@@ -79,19 +80,29 @@ class Runner : public Backend {
       uploads_.push_back({argument.buffer, given.data, total, bytes});
       total += aligned(bytes);
     }
-    if (uploads_.empty()) return nullptr;
-
-    char* block = static_cast<char*>(device_.allocate(total));
-    for (const Upload& upload : uploads_) instance_.frame.addresses[upload.buffer] = block + upload.offset;
-    if (total > Staging::chunk) {
-      for (const Upload& upload : uploads_) device_.upload(block + upload.offset, upload.source, upload.bytes);
-    } else if (total > 0) {
-      device_.staging.send(block, total, stream_, [&](char* pinned) {
-        for (const Upload& upload : uploads_)
-          if (upload.bytes) memcpy(pinned + upload.offset, upload.source, upload.bytes);
-      });
+    const auto borrow = [&](size_t bytes) {
+      return borrowed_.emplace_back(device_.allocate(bytes));
+    };
+    std::vector<void*>& addresses = instance_.frame.addresses;
+    if (total == 0 || total > Staging::chunk || separates_buffers) {
+      for (const Upload& upload : uploads_)
+        device_.upload(addresses[upload.buffer] = borrow(upload.bytes), upload.source,
+                       upload.bytes);
+      return;
     }
-    return block;
+    char* block = static_cast<char*>(borrow(total));
+    device_.staging.send(block, total, stream_, [&](char* pinned) {
+      for (const Upload& upload : uploads_) {
+        addresses[upload.buffer] = block + upload.offset;
+        if (upload.bytes) memcpy(pinned + upload.offset, upload.source, upload.bytes);
+      }
+    });
+  }
+
+  // Once the call's steps are queued, later work may have their memory.
+  void release_arguments() {
+    for (void* data : borrowed_) device_.release(data);
+    borrowed_.clear();
   }
 
   void run(StageSteps& steps, Recording& recording) {
@@ -127,7 +138,8 @@ class Runner : public Backend {
     for (int number = steps.begin; number < steps.end; number++) {
       const OpCall* op = instance_.step(number).op;
       const bool is_graph = !op || op->capturable;
-      if (segments.empty() || segments.back().is_graph != is_graph) segments.push_back({number, 0, is_graph});
+      if (segments.empty() || segments.back().is_graph != is_graph)
+        segments.push_back({number, 0, is_graph});
       segments.back().end = number + 1;
     }
     // Launching one or two kernels costs less than patching and replaying them.
@@ -158,7 +170,8 @@ class Runner : public Backend {
                (parameter.kind == Parameter::BUFFER && can_move(parameter.index, steps.stage));
       };
       if (size(0) > 0)
-        queue_kernel({kernel_named(launch.on_device), size(0), {size(1), size(2)}, &launch, {}}, segment,
+        queue_kernel({kernel_named(launch.on_device), size(0), {size(1), size(2)}, &launch, {}},
+                     segment,
                      std::any_of(launch.parameters.begin(), launch.parameters.end(), can_change));
     }
   }
@@ -170,12 +183,14 @@ class Runner : public Backend {
 
   void queue_kernel(KernelNode kernel, Segment& segment, bool can_change) {
     refresh(kernel);
-    SG_REQUIRE(cudaLaunchKernel(kernel.kernel, kernel.blocks, kernel.threads, addresses_of(kernel), 0, stream_));
+    SG_REQUIRE(cudaLaunchKernel(kernel.kernel, kernel.blocks, kernel.threads, addresses_of(kernel),
+                                0, stream_));
     if (!segment.is_graph || !can_change) return;
     cudaStreamCaptureStatus status;
     const cudaGraphNode_t* last = nullptr;
     size_t count = 0;
-    SG_REQUIRE(cudaStreamGetCaptureInfo(stream_, &status, nullptr, nullptr, &last, nullptr, &count));
+    SG_REQUIRE(
+        cudaStreamGetCaptureInfo(stream_, &status, nullptr, nullptr, &last, nullptr, &count));
     if (count != 1) throw Error{RuntimeError, "a captured kernel did not become one node"};
     kernel.node = *last;
     segment.patchable.push_back(std::move(kernel));
@@ -185,7 +200,8 @@ class Runner : public Backend {
   bool refresh(KernelNode& kernel) {
     slots_.clear();
     if (kernel.launch) {
-      for (const Parameter& parameter : kernel.launch->parameters) slots_.push_back(instance_.value_of(parameter));
+      for (const Parameter& parameter : kernel.launch->parameters)
+        slots_.push_back(instance_.value_of(parameter));
     } else {
       slots_.resize(2);
       slots_[0].pointer = device_.faults, slots_[1].integer = instance_.frame.call;
@@ -203,7 +219,9 @@ class Runner : public Backend {
   }
 
   bool is_valid(const Segment& segment, int stage) const {
-    const auto is_in_place = [&](const auto& buffer) { return instance_.address(buffer.first) == buffer.second; };
+    const auto is_in_place = [&](const auto& buffer) {
+      return instance_.address(buffer.first) == buffer.second;
+    };
     return segment.executable && segment.arena == instance_.frame.arenas[stage] &&
            std::all_of(segment.fixed.begin(), segment.fixed.end(), is_in_place);
   }
@@ -211,8 +229,8 @@ class Runner : public Backend {
   void patch(Segment& segment) {
     for (KernelNode& kernel : segment.patchable) {
       if (!refresh(kernel)) continue;
-      const cudaKernelNodeParams parameters = {kernel.kernel, kernel.blocks, kernel.threads, 0,
-                                               addresses_of(kernel), nullptr};
+      const cudaKernelNodeParams parameters = {
+          kernel.kernel, kernel.blocks, kernel.threads, 0, addresses_of(kernel), nullptr};
       SG_REQUIRE(cudaGraphExecKernelNodeSetParams(segment.executable, kernel.node, &parameters));
     }
   }
@@ -245,6 +263,7 @@ class Runner : public Backend {
   cudaStream_t stream_;
   std::unordered_map<const char*, cudaKernel_t> kernels_;  // By the address of the name.
   std::vector<Upload> uploads_;
+  std::vector<void*> borrowed_;
   std::vector<Slot> slots_;
   std::vector<void*> slot_addresses_;
 };

@@ -15,12 +15,15 @@ struct Plan {
   ~Plan() {
     instance.device.drain();
     for (int number = steps.end - 1; number >= steps.begin; number--)
-      if (const OpCall* op = instance.step(number).op) instance.cleanup_plan(*op, steps.op_plan(number));
+      if (const OpCall* op = instance.step(number).op)
+        instance.cleanup_plan(*op, steps.op_plan(number));
+    for (void* data : separate) instance.device.release_arena(data);
   }
 
   Instance& instance;
   StageSteps steps = {};
   std::vector<size_t> offsets;  // For each buffer of this stage's arena.
+  std::vector<void*> separate;  // In place of the arena, with `separates_buffers`.
   size_t arena_bytes = 0;
   bool has_workspace = false;
   uint64_t last_use = 0;
@@ -63,21 +66,22 @@ class Function {
     instance_.evaluate_sizes(0, arguments, nullptr);
     instance_.frame.call = device().next_call(program_.can_fault);
     instance_.statistics.calls++;
-    void* uploaded = runner_.accept(arguments);
     try {
+      runner_.accept(arguments);
       for (size_t stage = 0; stage < stages_.size(); stage++) {
         if (stage) instance_.evaluate_sizes(stage, arguments, measured_.data());
         run_stage(stage, results);
       }
     } catch (...) {
       for (size_t i = 0; i < program_.results.size(); i++) device().release(results[i].data);
-      device().release(uploaded);
+      runner_.release_arguments();
       throw;
     }
-    device().release(uploaded);
+    runner_.release_arguments();
     for (const Operand& result : program_.results) {
       results->rank = 0, results->on_device = Device::is_gpu;
-      for (SizeRef size : result.shape) results->shape[results->rank++] = instance_.frame.sizes[size];
+      for (SizeRef size : result.shape)
+        results->shape[results->rank++] = instance_.frame.sizes[size];
       results++;
     }
     return instance_.frame.call;
@@ -125,10 +129,12 @@ class Function {
       if (given.rank != wanted.rank) refuse("must have rank " + std::to_string(wanted.rank));
       if (std::any_of(given.shape, given.shape + given.rank, [](int64_t size) { return size < 0; }))
         refuse("has a negative size");
-      if (Device::is_gpu && wanted.is_size && given.on_device) refuse("is a size, so it must be on the host");
+      if (Device::is_gpu && wanted.is_size && given.on_device)
+        refuse("is a size, so it must be on the host");
     }
     for (int buffer : program_.state)
-      if (!instance_.frame.addresses[buffer]) throw Error{ValueError, "a shared variable needs sg_bind"};
+      if (!instance_.frame.addresses[buffer])
+        throw Error{ValueError, "a shared variable needs sg_bind"};
   }
 
   void run_stage(int stage, sg_array* results) {
@@ -143,12 +149,14 @@ class Function {
     instance_.frame.offsets[stage] = plan.offsets.data();
     runner_.run(plan.steps, plan.recording);
     for (const Measure& measure : program_.stages.begin()[stage].measures)
-      device().download(&measured_[measure.index], instance_.address(measure.buffer), sizeof(int64_t));
+      device().download(&measured_[measure.index], instance_.address(measure.buffer),
+                        sizeof(int64_t));
   }
 
   Plan& plan_for(int stage) {
     key_.clear();
-    for (SizeRef size : program_.stages.begin()[stage].key) key_.push_back(instance_.frame.sizes[size]);
+    for (SizeRef size : program_.stages.begin()[stage].key)
+      key_.push_back(instance_.frame.sizes[size]);
     auto& plans = stages_[stage].plans;
     const auto found = plans.find(key_);
     if (found != plans.end()) {
@@ -200,7 +208,15 @@ class Function {
       blocks.push_back({op_plan.workspace_bytes, number, number, &op_plan.workspace_offset});
       plan.has_workspace = true;
     }
-    plan.arena_bytes = lay_out(std::move(blocks));
+    if (!separates_buffers) {
+      plan.arena_bytes = lay_out(std::move(blocks));
+      return;
+    }
+    reserve_arena(stage, 0);
+    for (const Block& block : blocks) {
+      plan.separate.push_back(device().allocate_arena(block.bytes));
+      *block.offset = uintptr_t(plan.separate.back()) - uintptr_t(instance_.frame.arenas[stage]);
+    }
   }
 
   // Moving the arena voids all captures, so it grows with room to spare.

@@ -104,7 +104,11 @@ class Instance {
   void* address(int number) const {
     const Buffer& found = buffer(number);
     if (found.place != Place::ARENA) return frame.addresses[number];
-    return frame.arenas[found.stage] + frame.offsets[found.stage][number];
+    return in_arena(found.stage, frame.offsets[found.stage][number]);
+  }
+
+  void* in_arena(int stage, size_t offset) const {
+    return reinterpret_cast<void*>(uintptr_t(frame.arenas[stage]) + offset);
   }
 
   Slot value_of(const Parameter& parameter) const {
@@ -141,7 +145,7 @@ class Instance {
   void run_op(const OpCall& op, OpPlan& plan, int stage) {
     for (size_t i = 0; i < plan.arrays.size(); i++)
       plan.arrays[i].data = address(op.operands.begin()[i].buffer);
-    workspace_ = frame.arenas[stage] + plan.workspace_offset;
+    workspace_ = in_arena(stage, plan.workspace_offset);
     run_hook(op.step, op, &plan);
   }
 
@@ -174,7 +178,8 @@ class Instance {
     }
     Options options() override { return context_->instance->options; }
     void request_workspace(size_t bytes) override {
-      if (OpPlan* plan = context_->plan) plan->workspace_bytes = std::max(plan->workspace_bytes, bytes);
+      if (OpPlan* plan = context_->plan)
+        plan->workspace_bytes = std::max(plan->workspace_bytes, bytes);
     }
     void* workspace() override { return context_->instance->workspace_; }
     void* resource(const char* name, void* (*create)()) override {
@@ -226,13 +231,15 @@ class Instance {
     }
     context_ = outer;
     if (!status) return;
-    if (context.error.message.empty()) context.error.message = "it failed without calling sg::error";
+    if (context.error.message.empty())
+      context.error.message = "it failed without calling sg::error";
     throw context.error;
   }
 
   void run_hook(Hook hook, const OpCall& op, OpPlan* plan) {
     if (!hook) return;
-    state_->sg_current = plan ? Current{plan->arrays.data(), plan->sizes.data(), plan->state} : Current{};
+    state_->sg_current =
+        plan ? Current{plan->arrays.data(), plan->sizes.data(), plan->state} : Current{};
     try {
       serve(op.origin, plan, [&] { return hook(state_); });
     } catch (const Error& error) {

@@ -31,7 +31,8 @@ long long APPLY_SPECIFIC(calls);
 
 #section init_code_struct
 
-if (APPLY_SPECIFIC(factor) || APPLY_SPECIFIC(calls) || loads != 1 || APPLY_SPECIFIC(node_loads) != 1) {
+if (APPLY_SPECIFIC(factor) || APPLY_SPECIFIC(calls) || loads != 1 ||
+    APPLY_SPECIFIC(node_loads) != 1) {
   sg::error(sg::RuntimeError, "the state is not fresh");
   FAIL;
 }

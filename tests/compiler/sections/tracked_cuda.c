@@ -19,7 +19,8 @@ int APPLY_SPECIFIC(scale)(const sg::Array& x, const sg::Array& y, const PARAMS_T
   if (PLAN->count == 13) return sg::error(sg::ValueError, "%d elements are unlucky", 13);
   auto* scratch = static_cast<DTYPE_INPUT_0*>(sg::workspace());
   const sg::Grid grid = sg::grid_for(PLAN->count);
-  return KERNEL(multiply)(grid, x.as<DTYPE_INPUT_0>(), APPLY_SPECIFIC(factor), PLAN->count, scratch) ||
+  return KERNEL(multiply)(grid, x.as<DTYPE_INPUT_0>(), APPLY_SPECIFIC(factor), PLAN->count,
+                          scratch) ||
          KERNEL(shift)(grid, scratch, ++APPLY_SPECIFIC(calls), PLAN->count, y.as<DTYPE_OUTPUT_0>());
 }
 
