@@ -92,6 +92,7 @@ class Variable:
     var, std = _method("var"), _method("std")
     max, min = _method("max"), _method("min")
     argmax, argmin = _method("argmax"), _method("argmin")
+    cumsum, argsort = _method("cumsum"), _method("argsort")
     any, all = _method("any"), _method("all")
     ravel, flatten, squeeze = _method("ravel"), _method("ravel"), _method("squeeze")
     swapaxes, take, dot = _method("swapaxes"), _method("take"), _method("dot")

@@ -4,6 +4,8 @@ from typing import Any
 
 from symgraph import ops
 from symgraph.graph import Variable, as_variable, dtypes, operation
+from symgraph.nn.arguments import widened
+from symgraph.ops.arithmetic import relu
 from symgraph.ops.bounds import InRange
 from symgraph.ops.broadcast import shaped_as, without
 from symgraph.ops.cast import converted
@@ -63,6 +65,18 @@ def cross_entropy(
     weights = shaped_as(weights, logits.shape[1:2], "there must be one weight for each class")
     of_samples = weights[_checked_labels(labels, logits.shape[1])]
     return _reduced(losses * of_samples, reduction, of_samples.sum())
+
+
+@operation
+def svm_loss(scores: Any, labels: Any, *, squared: bool = False) -> Variable:
+    """The hinge loss of each class against the rest, or its square, averaged over all scores.
+
+    A score should be at least 1 for the label's class, and at most -1 for the others.
+    """
+    scores = as_variable(scores)
+    wide = widened(scores)
+    shortfalls = relu(1 - ops.where(_label_mask(scores, labels), wide, -wide))
+    return converted((ops.square(shortfalls) if squared else shortfalls).mean(), scores.dtype)
 
 
 @operation

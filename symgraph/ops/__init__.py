@@ -47,6 +47,7 @@ from symgraph.ops.creation import (
     zeros,
     zeros_like,
 )  # fmt: skip
+from symgraph.ops.cumsum import cumsum
 from symgraph.ops.identity import stop_gradient
 from symgraph.ops.indexing import take
 from symgraph.ops.join import concatenate, hstack, stack, vstack
@@ -123,7 +124,10 @@ from symgraph.ops.reduce import (
     sum,
     var,
 )  # fmt: skip
+from symgraph.ops.repetition import tile
+from symgraph.ops.segments import segment_sum
 from symgraph.ops.shape import moveaxis, ravel, reshape, specify_shape, swapaxes, transpose
+from symgraph.ops.sort import argsort, sort
 
 # NumPy's second names.
 abs, amax, amin, mod, pow, true_divide = absolute, max, min, remainder, power, divide
@@ -133,22 +137,22 @@ bitwise_not, concat, degrees, radians = invert, concatenate, rad2deg, deg2rad
 
 __all__ = [
     "abs", "absolute", "acos", "acosh", "add", "all", "amax", "amin", "any", "arange", "arccos",
-    "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "argmax", "argmin", "asarray",
-    "asin", "asinh", "astype", "atan", "atan2", "atanh", "bitwise_and", "bitwise_not",
+    "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "argmax", "argmin", "argsort",
+    "asarray", "asin", "asinh", "astype", "atan", "atan2", "atanh", "bitwise_and", "bitwise_not",
     "bitwise_or", "bitwise_xor", "broadcast_arrays", "broadcast_to", "cbrt", "ceil", "clip",
-    "concat", "concatenate", "copysign", "cos", "cosh", "count_nonzero", "deg2rad", "degrees",
-    "divide", "divmod", "dot", "equal", "erf", "erfc", "exp", "exp2", "expand_dims", "expm1",
-    "eye", "fabs", "floor", "floor_divide", "fmax", "fmin", "fmod", "full", "full_like", "gcd",
-    "greater", "greater_equal", "heaviside", "hstack", "hypot", "invert", "isclose", "isfinite",
-    "isinf", "isnan", "lcm", "left_shift", "less", "less_equal", "log", "log1p", "log2", "log10",
-    "logaddexp", "logaddexp2", "logical_and", "logical_not", "logical_or", "logical_xor",
-    "matmul", "max", "maximum", "mean", "min", "minimum", "mod", "moveaxis", "multiply",
-    "nan_to_num", "negative", "not_equal", "ones", "ones_like", "outer", "pad", "positive", "pow",
-    "power", "prod", "rad2deg", "radians", "ravel", "reciprocal", "remainder", "reshape",
-    "right_shift", "rint", "round", "sign", "signbit", "sin", "sinh", "specify_shape", "sqrt",
-    "square", "squeeze", "stack", "std", "stop_gradient", "subtract", "sum", "swapaxes", "take",
-    "tan", "tanh", "transpose", "true_divide", "trunc", "var", "vstack", "where", "zeros",
-    "zeros_like",
+    "concat", "concatenate", "copysign", "cos", "cosh", "count_nonzero", "cumsum", "deg2rad",
+    "degrees", "divide", "divmod", "dot", "equal", "erf", "erfc", "exp", "exp2", "expand_dims",
+    "expm1", "eye", "fabs", "floor", "floor_divide", "fmax", "fmin", "fmod", "full", "full_like",
+    "gcd", "greater", "greater_equal", "heaviside", "hstack", "hypot", "invert", "isclose",
+    "isfinite", "isinf", "isnan", "lcm", "left_shift", "less", "less_equal", "log", "log1p",
+    "log2", "log10", "logaddexp", "logaddexp2", "logical_and", "logical_not", "logical_or",
+    "logical_xor", "matmul", "max", "maximum", "mean", "min", "minimum", "mod", "moveaxis",
+    "multiply", "nan_to_num", "negative", "not_equal", "ones", "ones_like", "outer", "pad",
+    "positive", "pow", "power", "prod", "rad2deg", "radians", "ravel", "reciprocal", "remainder",
+    "reshape", "right_shift", "rint", "round", "segment_sum", "sign", "signbit", "sin", "sinh",
+    "sort", "specify_shape", "sqrt", "square", "squeeze", "stack", "std", "stop_gradient",
+    "subtract", "sum", "swapaxes", "take", "tan", "tanh", "tile", "transpose", "true_divide",
+    "trunc", "var", "vstack", "where", "zeros", "zeros_like",
 ]  # fmt: skip
 
 METHODS.update({name: globals()[name] for name in __all__})

@@ -56,6 +56,11 @@ def _prelu(x, slopes):
     return np.where(x > 0, x, x * slopes.reshape(-1, *[1] * (x.ndim - 2)))
 
 
+def _segment_sum(values, ids, count):
+    dtype = "int64" if values.dtype == bool else values.dtype
+    return np.stack([values[ids == segment].sum(0, dtype) for segment in range(count)])
+
+
 def _rounding(function):
     return lambda x: function(x) if x.dtype.kind == "f" else x  # As NumPy does since 2.1.
 
@@ -109,6 +114,7 @@ NUMPY = {
     "one_hot": lambda labels, classes, dtype="float32": np.eye(classes, dtype=dtype)[labels],
     "prelu": _closed_form(_prelu),
     "relu": lambda x: np.where(x <= 0, x.dtype.type(0), x),
+    "segment_sum": _segment_sum,
     "sigmoid": _closed_form(_sigmoid),
     "silu": _closed_form(lambda x: x * _sigmoid(x)),
     "softmax": _closed_form(lambda x, axis=-1: np.exp(_log_softmax(x, axis))),

@@ -241,6 +241,16 @@ TABLE = {
         dtypes=("float32", "float64", "int32"),
         has_gradients=False,
     ),
+    "running sums, sorts and tiles": Family(
+        ARRAYS,
+        WITH_EMPTY,
+        """
+        cumsum(x); t.cumsum(1); cumsum(x.T, -1, 'float64'); cumsum(x, 0, 'int8'); cumsum(s, 0)
+        sort(x); sort(t, 1); sort(x.T, None); argsort(x, 0, 'stable'); v.argsort(kind='stable')
+        argsort(s); tile(x, 2); tile(v, (2, 1, 3)); tile(t, (2, 0)); tile(s, v.shape[0])
+        tile(column, x.shape); tile(x, ())
+        """,
+    ),
     "products": Family(
         {
             **ARRAYS,
@@ -283,7 +293,7 @@ TABLE = {
         take(x, i); take(t, ii, 1); x.take(j, axis=-1); x[argmax(u)]; x[i][j]; x.T[i] * w[:, None]
         at(v)[2].set(s); at(x)[one].add(v); at(v)[i].set(w); at(v)[i].add(w); at(x)[i].set(rows)
         at(x)[i].add(rows); at(x)[i, j].add(w); at(x)[ii, j].set(s); at(t)[j, :, i].add(u)
-        at(x)[:, i].set(column); at(x)[1:, i].add(s)
+        at(x)[:, i].set(column); at(x)[1:, i].add(s); segment_sum(rows, j, x.shape[0])
         """,
     ),
     "layers": Family(

@@ -1,0 +1,59 @@
+"""Cumulative sums."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from symgraph.graph import (
+    Gradients,
+    TensorType,
+    Variable,
+    Variables,
+    as_variable,
+    dtypes,
+    operation,
+)
+from symgraph.ops.c_op import C_CODE, COp
+from symgraph.ops.cast import astype, converted
+from symgraph.ops.shape import ravel
+from symgraph.ops.sizes import checked_axis
+
+
+@dataclass(frozen=True)
+class Cumsum(COp):
+    """Running sums of float32, float64 or 64-bit integers; with `reverse`, from the axis' end."""
+
+    axis: int
+    reverse: bool = False
+
+    files: ClassVar = {"cpu": C_CODE / "cpu_cumsum.c", "cuda": C_CODE / "cuda_cumsum.c"}
+    capturable = True
+
+    def infer(self, x: TensorType) -> TensorType:
+        return TensorType(x.shape, x.dtype)
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        flipped = (self.axis,) if self.reverse else ()
+        total = dtypes.FLOAT64 if dtypes.is_float(x.dtype) else x.dtype
+        return np.flip(np.cumsum(np.flip(x, flipped), self.axis, total), flipped)
+
+    def grad(self, inputs: Variables, outputs: Variables, seeds: Variables) -> Gradients:
+        return [Cumsum(self.axis, not self.reverse)(seeds[0])]
+
+
+@operation
+def cumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Variable:
+    """The running sums along an axis, or of the flattened array.
+
+    Booleans and small integers are summed in 64 bits.
+    """
+    x = as_variable(a) if dtype is None else astype(a, dtype)
+    if axis is None or not x.ndim:
+        x = ravel(x)
+    op = Cumsum(checked_axis(axis or 0, x.ndim))
+    if dtypes.is_float(x.dtype):
+        sums = converted(op(converted(x, dtypes.widened(x.dtype))), x.dtype)
+    else:
+        sums = op(converted(x, dtypes.UINT64 if x.dtype.kind == "u" else dtypes.INT64))
+    return sums if dtype is None else astype(sums, dtype)
