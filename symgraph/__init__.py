@@ -16,6 +16,8 @@ from symgraph.runtime.streams import Stream
 
 __version__ = "0.1.0"
 
+newaxis = None
+
 __all__ = [
     "COp",
     "Check",
@@ -32,6 +34,7 @@ __all__ = [
     "data",
     "grad",
     "matrix",
+    "newaxis",
     "nn",
     "optim",
     "pprint",

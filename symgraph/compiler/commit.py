@@ -18,8 +18,9 @@ def commit_updates(program: Program) -> Program:
     read = {buffer for step in program.steps for buffer in step.reads}
     read.update(program.measured.values())
     claims = Counter([*program.updates.values(), *(result.buffer for result in program.results)])
-    claims.update(buffer for step in program.steps for buffer in step.writes)
-    # New values with one writer and one use, and the state that each is for.
+    for step in program.steps:
+        claims.update([s.buffer for s in step.stores] if isinstance(step, Kernel) else step.writes)
+    # New values with one store and one use, and the state that each is for.
     direct = {new: old for old, new in program.updates.items() if claims[new] == 2}
 
     def can_wait(step: Step) -> bool:

@@ -21,7 +21,7 @@ from symgraph.graph import (
     leaves_of,
     nodes_in_order,
 )
-from symgraph.graph.origin import building
+from symgraph.graph.origin import building, current_origin
 from symgraph.graph.sizes import Atom
 from symgraph.graph.traversal import depth_first
 from symgraph.ops.cast import Cast, converted
@@ -140,7 +140,7 @@ def _update(variable: Variable, value: Any) -> Variable:
             f"the update of {variable!r} has become {new.dtype} in {culprit.operation} at "
             f"{culprit.place}; use {dtype} operands there, or cast with astype"
         )
-    place = new.origin if new.node else variable.origin
+    place = new.origin if new.node else current_origin("compile")
     origin = Origin(f"update of {variable.name or 'a shared variable'}", place.file, place.line)
     with building(origin, [new]):
         return SpecifyShape(tuple(s if isinstance(s, int) else None for s in variable.type.shape))(

@@ -49,6 +49,7 @@ class _Tables:
 
     def launch(self, kernel: Kernel) -> dict[str, Any]:
         source = print_kernel(kernel, self.target, self.options)
+        self.sizes.number(product(kernel.axes.values()), planned=False)  # It must not overflow.
         return {
             "kernel": self.kernels.setdefault(source.text, f"kernel_{len(self.kernels)}"),
             "parameters": [self._parameter(parameter) for parameter in source.parameters],

@@ -26,7 +26,7 @@ class Options:
         limit = self.workspace_limit
         if limit is not None and not (isinstance(limit, numbers.Integral) and limit >= 0):
             raise ValueError(f"workspace_limit must be a number of bytes or None, not {limit!r}")
-        names = {self.disable} if isinstance(self.disable, str) else set(self.disable)
+        names = {self.disable} if isinstance(self.disable, str) else set(self.disable or ())
         if unknown := sorted(names - RULES.keys()):
             raise ValueError(f"no rule is named {unknown[0]!r}; there are {', '.join(RULES)}")
         object.__setattr__(self, "disable", tuple(sorted(names)))

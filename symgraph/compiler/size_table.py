@@ -19,6 +19,8 @@ class SizeTable:
         self._planned: set[Size] = set()
 
     def number(self, size: Size, *, planned: bool = True) -> int:
+        if isinstance(size, int) and size >= 2**63:
+            raise ValueError("an array is too big: its size does not fit in 64 bits")
         if planned:
             self._planned.add(size)
         return self._numbers.setdefault(size, len(self._numbers))
@@ -70,7 +72,7 @@ class _Writer:
 
     def define(self, atom: Atom, value: str) -> None:
         self._names[atom] = f"n{len(self._names)}"
-        self.add(f"const int64_t {self._names[atom]} = {value};")
+        self.add(f"const sg::Size {self._names[atom]} = {{int64_t({value})}};")
 
     def expression(self, size: Size) -> str:
         return (

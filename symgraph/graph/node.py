@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
+import hashlib
 import re
 from collections.abc import Iterable, Sequence
 from functools import cache, cached_property
 from typing import Any, ClassVar
+
+import numpy as np
 
 from symgraph.graph import dtypes
 from symgraph.graph.leaves import as_variable
@@ -87,7 +91,20 @@ class Op:
     @cached_property
     def identity(self) -> tuple[type, str]:
         """Equal for interchangeable ops. Unlike `==`, it tells 0.0 from -0.0 and 1 from 1.0."""
-        return type(self), repr(self.fields)
+        return type(self), _spelled(tuple(self.fields.values()))
+
+
+def _spelled(value: Any) -> str:
+    """Text that differs for different values. A `repr` may abbreviate, so few are trusted."""
+    if isinstance(value, (tuple, list)):
+        return f"({', '.join(map(_spelled, value))})"
+    if isinstance(value, (np.ndarray, np.generic)):
+        return f"{value.dtype}{value.shape}{hashlib.sha256(value.tobytes()).hexdigest()}"
+    if isinstance(value, Op):
+        return repr(value.identity)
+    is_plain = value is None or isinstance(value, (int, float, str, type, np.dtype, enum.Enum))
+    is_ours = type(value).__module__.startswith("symgraph.")
+    return repr(value) if is_plain or is_ours else f"<{id(value)}>"
 
 
 @cache

@@ -111,7 +111,20 @@ class Variable:
         return NotImplemented if other is None else METHODS["not_equal"](self, other)
 
     __hash__ = object.__hash__
-    __array_ufunc__ = None  # Makes NumPy's operators defer to ours.
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        """`array + variable` arrives here, and so does `np.exp(variable)`."""
+        if method != "__call__" or options or ufunc.__name__ not in METHODS:
+            self.__array__()
+        return METHODS[ufunc.__name__](*operands)
+
+    def __array_function__(self, function: Any, *_: Any) -> NoReturn:
+        name = function.__name__
+        remedy = f"sg.{name}" if name in METHODS else "symgraph's functions"
+        raise TypeError(f"np.{name} needs values, which a symbolic variable lacks; use {remedy}")
+
+    def __float__(self) -> NoReturn:
+        raise TypeError("a symbolic variable has no value yet; compile it, or use its eval method")
 
     def __bool__(self) -> NoReturn:
         raise TypeError(

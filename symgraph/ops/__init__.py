@@ -18,6 +18,7 @@ from symgraph.ops.arithmetic import (
     fmod,
     heaviside,
     isclose,
+    ldexp,
     maximum,
     minimum,
     multiply,
@@ -32,7 +33,7 @@ from symgraph.ops.arithmetic import (
     square,
     subtract,
     trunc,
-)  # fmt: skip
+)
 from symgraph.ops.broadcast import broadcast_arrays, broadcast_to, expand_dims, squeeze
 from symgraph.ops.cast import astype
 from symgraph.ops.cast import promoted as promoted
@@ -46,7 +47,7 @@ from symgraph.ops.creation import (
     ones_like,
     zeros,
     zeros_like,
-)  # fmt: skip
+)
 from symgraph.ops.cumsum import cumsum
 from symgraph.ops.identity import stop_gradient
 from symgraph.ops.indexing import take
@@ -75,7 +76,7 @@ from symgraph.ops.logic import (
     right_shift,
     signbit,
     where,
-)  # fmt: skip
+)
 from symgraph.ops.maths import (
     arccos,
     arccosh,
@@ -93,6 +94,7 @@ from symgraph.ops.maths import (
     exp,
     exp2,
     expm1,
+    float_power,
     hypot,
     log,
     log1p,
@@ -107,7 +109,7 @@ from symgraph.ops.maths import (
     sqrt,
     tan,
     tanh,
-)  # fmt: skip
+)
 from symgraph.ops.matmul import dot, matmul, outer
 from symgraph.ops.pad import pad
 from symgraph.ops.reduce import (
@@ -123,7 +125,7 @@ from symgraph.ops.reduce import (
     std,
     sum,
     var,
-)  # fmt: skip
+)
 from symgraph.ops.repetition import tile
 from symgraph.ops.segments import segment_sum
 from symgraph.ops.shape import moveaxis, ravel, reshape, specify_shape, swapaxes, transpose
@@ -142,15 +144,15 @@ __all__ = [
     "bitwise_or", "bitwise_xor", "broadcast_arrays", "broadcast_to", "cbrt", "ceil", "clip",
     "concat", "concatenate", "copysign", "cos", "cosh", "count_nonzero", "cumsum", "deg2rad",
     "degrees", "divide", "divmod", "dot", "equal", "erf", "erfc", "exp", "exp2", "expand_dims",
-    "expm1", "eye", "fabs", "floor", "floor_divide", "fmax", "fmin", "fmod", "full", "full_like",
-    "gcd", "greater", "greater_equal", "heaviside", "hstack", "hypot", "invert", "isclose",
-    "isfinite", "isinf", "isnan", "lcm", "left_shift", "less", "less_equal", "log", "log1p",
-    "log2", "log10", "logaddexp", "logaddexp2", "logical_and", "logical_not", "logical_or",
-    "logical_xor", "matmul", "max", "maximum", "mean", "min", "minimum", "mod", "moveaxis",
-    "multiply", "nan_to_num", "negative", "not_equal", "ones", "ones_like", "outer", "pad",
-    "positive", "pow", "power", "prod", "rad2deg", "radians", "ravel", "reciprocal", "remainder",
-    "reshape", "right_shift", "rint", "round", "segment_sum", "sign", "signbit", "sin", "sinh",
-    "sort", "specify_shape", "sqrt", "square", "squeeze", "stack", "std", "stop_gradient",
+    "expm1", "eye", "fabs", "float_power", "floor", "floor_divide", "fmax", "fmin", "fmod", "full",
+    "full_like", "gcd", "greater", "greater_equal", "heaviside", "hstack", "hypot", "invert",
+    "isclose", "isfinite", "isinf", "isnan", "lcm", "ldexp", "left_shift", "less", "less_equal",
+    "log", "log1p", "log2", "log10", "logaddexp", "logaddexp2", "logical_and", "logical_not",
+    "logical_or", "logical_xor", "matmul", "max", "maximum", "mean", "min", "minimum", "mod",
+    "moveaxis", "multiply", "nan_to_num", "negative", "not_equal", "ones", "ones_like", "outer",
+    "pad", "positive", "pow", "power", "prod", "rad2deg", "radians", "ravel", "reciprocal",
+    "remainder", "reshape", "right_shift", "rint", "round", "segment_sum", "sign", "signbit", "sin",
+    "sinh", "sort", "specify_shape", "sqrt", "square", "squeeze", "stack", "std", "stop_gradient",
     "subtract", "sum", "swapaxes", "take", "tan", "tanh", "tile", "transpose", "true_divide",
     "trunc", "var", "vstack", "where", "zeros", "zeros_like",
 ]  # fmt: skip

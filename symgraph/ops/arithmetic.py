@@ -7,7 +7,7 @@ import numpy as np
 
 from symgraph.graph import Variable, as_variable, dtypes, operation, sizes
 from symgraph.ops.cast import converted
-from symgraph.ops.elementwise import ScalarFunction, floating, not_boolean, numeric
+from symgraph.ops.elementwise import ScalarFunction, floating, not_boolean, not_floating, numeric
 from symgraph.ops.logic import isinf, isnan, signbit, where
 
 
@@ -119,6 +119,25 @@ reciprocal = ScalarFunction(
     integer_code="magnitude({0}) == 1 ? {0} : 0",
     computes_in=numeric,
 )
+
+
+_scale: ScalarFunction = ScalarFunction(
+    "ldexp",
+    lambda x, exponent: np.ldexp(x, exponent.astype(dtypes.INT32)),
+    "ldexp({0}, {1})",
+    lambda g, _, x, exponent: (_scale(g, exponent), None),
+    computes_in=floating,
+)
+
+
+@operation
+def ldexp(x1: Any, x2: Any) -> Variable:
+    """`x1 * 2**x2` for an integer exponent."""
+    x, exponent = as_variable(x1), as_variable(x2)
+    dtype = floating(x.dtype)
+    not_floating(exponent.dtype)
+    bounded = converted(clip(converted(exponent, dtypes.INT64), -4096, 4096), dtypes.widened(dtype))
+    return converted(_scale(converted(x, bounded.dtype), bounded), dtype)
 
 
 def _rounding(reference: np.ufunc) -> ScalarFunction:

@@ -9,6 +9,7 @@ import numpy as np
 
 from symgraph.graph import Variable, as_variable, dtypes, operation
 from symgraph.graph.origin import perform
+from symgraph.graph.sizes import show_shape
 from symgraph.ops.broadcast import broadcast_arrays, broadcast_to, drop_axes, with_ones
 from symgraph.ops.cast import converted
 from symgraph.ops.gather import Gather, Scatter, scatter_set, valid_positions
@@ -85,6 +86,11 @@ class Selection:
     def fitted(self, value: Any) -> Variable:
         """`value` cast and broadcast to the selection, with the axes in `Gather`'s order."""
         x, selected = converted(value, self.source.dtype), self.read()
+        if any(size != 1 for size in x.type.shape[: max(x.ndim - selected.ndim, 0)]):
+            shapes = (show_shape(v.type.shape) for v in (x, selected))
+            raise ValueError(
+                "values of shape {} do not fit a selection of shape {}".format(*shapes)
+            )
         x = broadcast_to(drop_axes(x, range(x.ndim - selected.ndim)), selected.shape)
         return moveaxis(x, self._placed, self._picked)
 

@@ -94,6 +94,16 @@ rad2deg: ScalarFunction = _real(
 )
 
 
+float_power = ScalarFunction(
+    "float_power",
+    np.float_power,
+    "pow({0}, {1})",
+    lambda *operands: _power_derivative(*operands),
+    computes_in=lambda *_: dtypes.FLOAT64,
+    costly=True,
+)
+
+
 class Power(ScalarFunction):
     """As in NumPy, an integer refuses a negative exponent."""
 

@@ -124,7 +124,7 @@ class SpecifyShape(View, Arithmetic):
 
     def checks(self, x: TensorType) -> Iterable[Check]:
         message = f"expected the shape {self.shape}"
-        yield Check.equal(x.ndim, len(self.shape), message)
+        yield Check.equal(x.ndim, len(self.shape), f"{message}, not one of {x.ndim} axes")
         for actual, stated, size in zip(
             x.shape, self.shape, declared_shape(self.shape), strict=True
         ):

@@ -24,7 +24,8 @@ def clamped_bound(bound: Size) -> Size:
 
 def _inside(bound: Size, size: Size, least: int) -> Size:
     """The position that a bound stands for, as `slice.indices` gives it."""
-    return if_negative(bound, maximum(bound + size, least), minimum(bound, size + least))
+    from_end = minimum(bound, 0) + size  # Both sides are computed, and neither may overflow.
+    return if_negative(bound, maximum(from_end, least), minimum(bound, size + least))
 
 
 @dataclass(frozen=True)

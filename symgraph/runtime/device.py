@@ -50,7 +50,6 @@ class Device:
         self.name = name
         self._ordinal = int(name.partition(":")[2] or 0)
         self._target = Target("cpu")
-        self._failures: list[tuple[range, Exception]] = []
         self._held: deque[tuple[Event, Any]] = deque()
         self._lock = threading.RLock()
         self._loaded: Any = None
@@ -114,16 +113,7 @@ class Device:
         return pointer[0]
 
     def _last_error(self) -> Exception:
-        error, calls = native.last_error(self._loaded)
-        if calls:
-            self._failures.append((calls, type(error)(*error.args)))
-        return error
-
-    def _require_success(self, call: int) -> None:
-        """Raise again for each use of a result of a call that failed."""
-        for calls, error in self._failures:
-            if call in calls:
-                raise type(error)(*error.args)
+        return native.last_error(self._loaded)
 
     def _hold(self, objects: Any) -> None:
         """Keep other libraries' arrays alive until the work queued so far is done."""

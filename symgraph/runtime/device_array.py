@@ -55,6 +55,10 @@ class DeviceArray:
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
+    def _require_success(self) -> None:
+        """Raise again for each use of a result of a call that is known to have failed."""
+        self.device._invoke("sg_check_call", self._call)
+
     def _assign(self, host: np.ndarray) -> None:
         self.device._invoke("sg_upload", self._memory, native.address_of(host), self.nbytes)
 
@@ -63,7 +67,7 @@ class DeviceArray:
             raise ValueError("an array on a GPU cannot be read on the host without a copy")
         host = np.empty(self.shape, self.dtype)
         self.device._invoke("sg_download", native.address_of(host), self._memory, self.nbytes)
-        self.device._require_success(self._call)
+        self._require_success()
         return host if dtype is None else host.astype(dtype, copy=False)
 
     def item(self) -> Any:
@@ -104,7 +108,7 @@ class DeviceArray:
 
     def _address_for_others(self) -> int:
         self.device._invoke("sg_check_faults")
-        self.device._require_success(self._call)
+        self._require_success()
         return int(native.interface().cast("uintptr_t", self._memory))
 
     def _address_when_ready(self) -> int:

@@ -2,7 +2,6 @@
 
 import math
 import os
-import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -31,13 +30,14 @@ class Statistics(NamedTuple):
 
 
 class Executable:
+    _handle: Any = None
+
     def __init__(self, graph: FunctionGraph, options: Options, device: Device) -> None:
         self.module = build_module(graph, options, device._target)
         self._graph, self._device = graph, device
         self._ffi = ffi = native.interface()
         self._runtime = device._runtime(self.module.runtime)
         self._handle = self._open(options)
-        weakref.finalize(self, self._runtime.sg_close, self._handle)
 
         self._arguments = ffi.new("sg_array[]", len(graph.arguments))
         self._results = ffi.new("sg_array[]", len(graph.results))
@@ -50,6 +50,11 @@ class Executable:
         self._generation = -1
         release = self._runtime.sg_release
         self._release_host = lambda memory: release(0, memory)
+
+    def __del__(self) -> None:
+        # Not at exit, where another thread or a later exit handler may still be calling.
+        if self._handle is not None:
+            self._runtime.sg_close(self._handle)
 
     def _open(self, options: Options) -> Any:
         ffi = self._ffi

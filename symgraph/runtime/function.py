@@ -124,8 +124,9 @@ def compile(
     """
     if not isinstance(inputs, (list, tuple)):
         raise TypeError("the inputs must be a list of variables, as in compile([x], y)")
-    if outputs is None:
-        raise TypeError("the outputs must be a variable or a list; use [] for none")
+    listed = outputs if isinstance(outputs, (list, tuple)) else [outputs]
+    if any(output is None or isinstance(output, (list, tuple, Mapping)) for output in listed):
+        raise TypeError("the outputs must be a variable or a flat list of them; use [] for none")
     options = Options(mode, precision, deterministic, workspace_limit, kernels, disable)
     if mode == "reference" and device is not None and str(device) not in ("cpu", "auto"):
         raise ValueError(f"mode='reference' runs on NumPy, so it cannot use device={str(device)!r}")

@@ -47,7 +47,7 @@ def gpu_view(value: Any) -> GpuView | None:
     if isinstance(value, GpuView):
         return value
     if isinstance(value, DeviceArray):
-        value.device._require_success(value._call)
+        value._require_success()
         address = int(native.interface().cast("uintptr_t", value._memory))
         return GpuView(value.device, address, value.shape, value.dtype, value)
     if hasattr(value, "__dlpack_device__"):
@@ -142,7 +142,7 @@ def to_host(view: GpuView) -> np.ndarray:
     source = native.interface().cast("void*", dense.address)
     dense.device._invoke("sg_download", native.address_of(host), source, host.nbytes)
     if isinstance(view.owner, DeviceArray):
-        view.device._require_success(view.owner._call)
+        view.owner._require_success()
     return host
 
 

@@ -57,12 +57,10 @@ def load_runtime(path: Path) -> Any:
     return ffi.dlopen(str(path), ffi.RTLD_NOW | ffi.RTLD_LOCAL | ffi.RTLD_NODELETE)
 
 
-def last_error(runtime: Any) -> tuple[Exception, range]:
-    """The exception for a failed call into the runtime, and the queued calls that it voids."""
+def last_error(runtime: Any) -> Exception:
+    """The exception for this thread's last failed call into the runtime."""
     error = runtime.sg_last_error()
-    message = interface().string(error.message).decode(errors="replace")
-    calls = range(error.first_failed_call, error.last_failed_call + bool(error.last_failed_call))
-    return _ERRORS[error.kind - 1](message), calls
+    return _ERRORS[error.kind - 1](interface().string(error.message).decode(errors="replace"))
 
 
 def address_of(array: np.ndarray) -> Any:

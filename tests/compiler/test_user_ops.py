@@ -135,3 +135,19 @@ def test_an_op_without_native_code_does_not_fall_back_to_numpy():
         NotImplementedError, match="python_only: it has no native code; make it a COp"
     ):
         sg.compile([x], y)
+
+
+def test_ops_whose_fields_only_print_alike_are_not_merged():
+    @dataclass(frozen=True, eq=False)
+    class Table(sg.Op):
+        values: np.ndarray
+
+        def infer(self):
+            return sg.TensorType(self.values.shape, self.values.dtype)
+
+        def reference(self):
+            return self.values
+
+    tables = [np.zeros(2000), np.eye(1, 2000, 1000)[0]]
+    results = sg.compile([], [Table(table)() for table in tables], mode="reference")()
+    np.testing.assert_array_equal(results, tables)

@@ -136,6 +136,7 @@ TABLE = {
         """
         a + int8; a - uint8; a * int64; a + uint64; a + float16; a * float32; a / int8
         a < uint64; a >= int64; a == int8; a != float32; a // uint8; a & int8; a | uint64
+        ldexp(a, int8); float_power(a, int8)
         copysign(a, int8); where(int8, a, float16); maximum(a, uint8)
         """,
         is_pointwise=True,

@@ -191,3 +191,43 @@ f = sg.compile([x], (sg.exp(x - 1) @ x).sum(), device=sys.argv[1])
 print([float(f(np.ones((n, n)))) for n in (2, 3, 2)], f.statistics.arena_bytes)
 """
     assert run_python("-c", program, device, SYMGRAPH_SEPARATE_BUFFERS=1) == "[8.0, 27.0, 8.0] 0\n"
+
+
+def test_sizes_that_overflow_raise(device):
+    n = sg.scalar("n", "int64")
+    for output, total in ((sg.ones((n, n)), 4), (sg.ones((n, n, n, n)).sum(), 16)):
+        f = sg.compile([n], output, device=device)
+        with pytest.raises(ValueError, match="an array is too big"):
+            f(2**31)
+        assert np.asarray(f(2)).sum() == total
+
+
+def test_a_function_works_until_the_process_ends(run_python):
+    program = """
+import atexit, threading
+atexit.register(lambda: print(f([1])))
+import symgraph as sg
+x = sg.vector("x")
+f = sg.compile([x], x + 1)
+def call_for_ever():
+    while True:
+        f([1])
+threading.Thread(target=call_for_ever, daemon=True).start()
+"""
+    assert run_python("-c", program) == "[2.]\n"
+
+
+def test_misuse_says_what_to_do():
+    x, w = sg.vector("x"), sg.shared(np.zeros(3, "float32"), name="w")
+    for outputs in ({"x": x}, [x, [x]], None):
+        with pytest.raises(TypeError, match="a variable or a flat list"):
+            sg.compile([x], outputs)
+    with pytest.raises(ValueError, match=r"expected the shape \(3,\), not one of 0 axes" + HERE):
+        sg.compile([], [], updates={w: 0})
+    with pytest.raises(ValueError, match=r"shape \(2,\) do not fit a selection of shape \(\)"):
+        x.at[0].add([1, 2])
+    with pytest.raises(TypeError, match=r"np.sum needs values.*use sg.sum"):
+        np.sum(x)
+    with pytest.raises(TypeError, match="no value yet; compile it"):
+        float(x.sum())
+    assert (np.ones(1, "float32") - np.square(x)).eval({x: [3]}) == -8

@@ -110,3 +110,16 @@ def test_one_copy_moves_between_functions_and_devices(device):
         function()
     assert w.get_value().tolist() == [[42, 0], [0, 42]]
     assert isinstance(pickle.loads(pickle.dumps(w)).storage, np.ndarray)
+
+
+def test_updates_made_of_several_pieces(how):
+    a, b, c = (sg.shared(np.array([1.0, 2, 3, 4])) for _ in range(3))
+    x = sg.tensor("x", (2,), "float64")
+    updates = {
+        a: sg.concatenate([a[:2] * 2, a[:2] + x]),
+        b: sg.concatenate([b[2:], b[2:] + x]),
+        c: sg.concatenate([x, x * 2]),
+    }
+    sg.compile([x], [], updates=updates, **how)([10, 20])
+    expected = [[2, 4, 11, 22], [3, 4, 13, 24], [10, 20, 20, 40]]
+    assert [variable.get_value().tolist() for variable in (a, b, c)] == expected

@@ -18,7 +18,6 @@ namespace sg::scalar {
 #define SG_BINARY(name)                                                     \
   SG_INLINE float name(float a, float b) { return SG_LIBM(name##f)(a, b); } \
   SG_INLINE double name(double a, double b) { return SG_LIBM(name)(a, b); }
-
 #define SG_PERIODIC(name)                                       \
   SG_INLINE float name(float x) { return SG_LIBM(name##f)(x); } \
   SG_LARGE double name(double x) { return SG_LIBM(name)(x); }
@@ -31,10 +30,11 @@ SG_UNARY(log) SG_UNARY(log2) SG_UNARY(log10) SG_UNARY(log1p)
 SG_PERIODIC(sin) SG_PERIODIC(cos) SG_PERIODIC(tan) SG_UNARY(asin) SG_UNARY(acos) SG_UNARY(atan)
 SG_UNARY(sinh) SG_UNARY(cosh) SG_UNARY(tanh) SG_UNARY(asinh) SG_UNARY(acosh) SG_UNARY(atanh)
 SG_BINARY(pow) SG_BINARY(fmod) SG_BINARY(atan2) SG_BINARY(hypot) SG_BINARY(copysign)
-    // clang-format on
+SG_INLINE float ldexp(float x, float exponent) { return SG_LIBM(ldexpf)(x, int(exponent)); }
+SG_INLINE double ldexp(double x, double exponent) { return SG_LIBM(ldexp)(x, int(exponent)); }
+// clang-format on
 
-    template <class T>
-    constexpr bool is_float = T(0.5) != T(0) && T(0.5) != T(1);
+template <class T> constexpr bool is_float = T(0.5) != T(0) && T(0.5) != T(1);
 template <class T> constexpr bool is_signed = T(-1) < T(0);
 
 template <class T> SG_INLINE T least() {

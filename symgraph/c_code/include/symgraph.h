@@ -19,8 +19,6 @@ typedef struct {
   int kind;  // 1 RuntimeError, 2 ValueError, 3 TypeError, 4 IndexError, 5 OverflowError,
              // 6 MemoryError, 7 NotImplementedError
   const char* message;
-  // A GPU finds faults in data late. These calls then have invalid results and changed no state.
-  uint64_t first_failed_call, last_failed_call;
 } sg_error;
 
 // A dense array in C order, of the dtype that the graph declares.
@@ -71,6 +69,9 @@ int sg_download(int device, void* destination, const void* source, size_t bytes)
 
 // Waits for all queued calls, and reports the first fault that one of them found.
 int sg_synchronize(int device);
+// A GPU finds faults in data late. Once one is reported, this fails again for the call that found
+// it and those queued behind that: their results are invalid, and they changed no state.
+int sg_check_call(int device, uint64_t call);
 
 // The CUDA stream that calls run on; null on the CPU.
 int sg_compute_stream(int device, void** stream);

@@ -117,6 +117,28 @@ struct Program {
   List<FaultSite> faults;
 };
 
+// An integer whose arithmetic throws where it would overflow.
+struct Size {
+  struct Overflow {};
+  int64_t value;
+
+  operator int64_t() const { return value; }
+};
+#define SG_CHECKED(symbol, name)                                             \
+  __attribute__((noinline)) inline Size name##_sizes(int64_t a, int64_t b) { \
+    if (__builtin_##name##_overflow(a, b, &a)) throw Size::Overflow{};       \
+    return {a};                                                              \
+  }                                                                          \
+  inline Size operator symbol(Size a, Size b) { return name##_sizes(a, b); } \
+  template <class T> Size operator symbol(Size a, T b) { return name##_sizes(a, b); }
+SG_CHECKED(+, add)
+SG_CHECKED(-, sub)
+SG_CHECKED(*, mul)
+#undef SG_CHECKED
+inline Size operator-(int64_t a, Size b) { return sub_sizes(a, b); }
+inline Size operator-(int a, Size b) { return sub_sizes(a, b); }
+inline Size operator-(Size a) { return sub_sizes(0, a); }
+
 inline int wrong_size(int argument, int axis, long long actual, long long wanted) {
   return error(ValueError, "argument %d has size %lld on axis %d, where %lld is expected", argument,
                actual, axis, wanted);

@@ -8,7 +8,7 @@
 
 namespace sg {
 
-constexpr size_t alignment = 256;
+constexpr size_t alignment = 256, beyond_any_memory = size_t(1) << 48;
 inline size_t aligned(size_t bytes) { return (bytes + alignment - 1) / alignment * alignment; }
 
 // A memory checker sees only whole allocations. For its sake, each buffer can have one of its own.
@@ -35,6 +35,7 @@ inline size_t lay_out(std::vector<Block> blocks) {
   std::vector<Span> alive;  // In the order of their offsets.
   size_t total = 0;
   for (const Block& block : blocks) {
+    if (block.bytes > beyond_any_memory) return block.bytes;  // A sum of them could overflow.
     const size_t bytes = aligned(block.bytes ? block.bytes : 1);
     const auto is_dead = [&](const Span& span) { return span.last_step < block.first_step; };
     alive.erase(std::remove_if(alive.begin(), alive.end(), is_dead), alive.end());

@@ -43,6 +43,7 @@ class Device {
   }
 
   void synchronize() {}
+  void check_call(uint64_t) {}
   void drain() {}
   uint64_t next_call(bool) { return 0; }
   CUstream_st* compute_stream() { return nullptr; }

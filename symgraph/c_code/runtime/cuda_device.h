@@ -75,9 +75,14 @@ class Device {
     may_have_fault_ = false;
     if (!seen_->id) return;
     SG_REQUIRE(cudaMemsetAsync(faults, 0, sizeof *faults, stream_));
-    Error error = fault_messages.error_for(*seen_);
-    error.first_failed_call = seen_->call, error.last_failed_call = calls_;
+    const Error error = fault_messages.error_for(*seen_);
+    failures_[calls_] = {seen_->call, error};
     throw error;
+  }
+
+  void check_call(uint64_t call) {
+    const auto found = failures_.lower_bound(call);
+    if (found != failures_.end() && found->second.first <= call) throw found->second.second;
   }
 
   void check_faults() {
@@ -120,6 +125,7 @@ class Device {
   std::once_flag started_;
   FaultRecord* seen_ = nullptr;
   uint64_t calls_ = 0;
+  std::map<uint64_t, std::pair<uint64_t, Error>> failures_;  // By last call: the first, and why.
   bool may_have_fault_ = false;
 };
 

@@ -14,7 +14,6 @@ namespace sg {
 struct Error {
   ErrorKind kind;
   std::string message;
-  uint64_t first_failed_call = 0, last_failed_call = 0;
 };
 
 // The text around a problem that names the user's operation and line.

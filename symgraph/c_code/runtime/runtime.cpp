@@ -63,6 +63,10 @@ int sg_synchronize(int device) {
   return with(device, [](auto& on) { on.synchronize(); });
 }
 
+int sg_check_call(int device, uint64_t call) {
+  return with(device, [&](auto& on) { on.check_call(call); });
+}
+
 int sg_compute_stream(int device, void** stream) {
   return with(device, [&](auto& on) { *stream = on.compute_stream(); });
 }

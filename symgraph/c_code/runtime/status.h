@@ -10,7 +10,7 @@ thread_local sg_error last_error;
 
 int report(const sg::Error& error) {
   last_message = error.message;
-  last_error = {error.kind, last_message.c_str(), error.first_failed_call, error.last_failed_call};
+  last_error = {error.kind, last_message.c_str()};
   return 1;
 }
 

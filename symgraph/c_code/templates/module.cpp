@@ -29,13 +29,15 @@ ${kernel-}
 % endif
 
 static int sg_evaluate(int stage, const sg_array* arguments, const int64_t* measured,
-                       int64_t* table, int* origin) {
+                       int64_t* table, int* origin) try {
 % for lines in evaluation
 % for line in lines
   ${line}
 % endfor
   ${"" if loop.last else "if (stage == " ~ loop.index0 ~ ") "}return 0;
 % endfor
+} catch (sg::Size::Overflow) {
+  return sg::error(sg::ValueError, "an array is too big: its size does not fit in 64 bits");
 }
 
 ${params(splicer, "static constexpr")-}
