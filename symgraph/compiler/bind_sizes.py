@@ -7,9 +7,10 @@ and no variable is needed merely for its shape.
 from dataclasses import replace
 
 from symgraph.compiler.function_graph import FunctionGraph, SizeCheck
-from symgraph.graph import Input, Size, TensorType, Variable, dtypes, sizes
+from symgraph.graph import Input, Node, Origin, Size, TensorType, Variable, dtypes, sizes
 from symgraph.graph.origin import building
 from symgraph.graph.sizes import Atom, Expr, Substitution, Symbol
+from symgraph.ops.bounds import InRange
 from symgraph.ops.cast import Cast
 from symgraph.ops.shape import Reshape, SpecifyShape
 from symgraph.ops.sizes import ValueOf, size_variable
@@ -55,9 +56,19 @@ def bind_sizes(graph: FunctionGraph) -> FunctionGraph:
         arguments=[current[argument] for argument in graph.arguments],
         declared=declared,
         checks=checks,
+        operands={
+            origin: [tuple(map(resolve, v.type.shape)) for v in node.user_operands()]
+            for origin, node in _last_nodes_of_data_checks(graph).items()
+        },
         scalars=scalars,
         measured=measured,
     )
+
+
+def _last_nodes_of_data_checks(graph: FunctionGraph) -> dict[Origin, Node]:
+    nodes = graph.nodes
+    checking = {node.origin for node in nodes if isinstance(node.op, InRange)}
+    return {node.origin: node for node in nodes if node.origin in checking}
 
 
 def _collect_checks(

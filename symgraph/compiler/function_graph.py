@@ -55,6 +55,7 @@ class FunctionGraph:
     # Known once sizes are bound:
     declared: Sequence[Shape] = ()  # The arguments' shapes as the user wrote them.
     checks: Sequence[SizeCheck] = ()
+    operands: dict[Origin, list[Shape]] = field(default_factory=dict)  # Where data is checked.
     scalars: dict[Atom, int] = field(default_factory=dict)  # Arguments that are used as sizes.
     measured: dict[Atom, Variable] = field(default_factory=dict)  # Sizes computed from data.
 

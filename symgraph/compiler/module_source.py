@@ -11,7 +11,7 @@ from symgraph.compiler.program import OpCall, Operand, Place, Program
 from symgraph.compiler.size_table import SizeTable
 from symgraph.compiler.splice import Splicer
 from symgraph.compiler.toolchain import vector_functions
-from symgraph.graph import Origin
+from symgraph.graph import Origin, Shape
 from symgraph.graph.sizes import Expr, product
 from symgraph.graph.types import size_values
 from symgraph.loops.instructions import Buffer, Fault
@@ -80,6 +80,15 @@ class _Tables:
     def operand(self, operand: Operand) -> tuple[int, str]:
         return self.buffers[operand.buffer], self.sizes.numbers(operand.shape)
 
+    def fault_row(self, fault: Fault) -> tuple[Any, ...]:
+        def is_known(shape: Shape) -> bool:
+            return self.program.stage_of(*shape) == 0
+
+        shapes = self.program.graph.operands.get(fault.origin, [])
+        shown = (f"{{{self.sizes.numbers(shape)}}}" for shape in shapes if is_known(shape))
+        origin = self.origins[fault.origin]
+        return c_error(fault.error), c_string(fault.message), origin, f"{{{', '.join(shown)}}}"
+
     def buffer_rows(self) -> list[dict[str, Any]]:
         def size(buffer: Buffer, place: Place) -> int:
             count = product(buffer.shape) * buffer.dtype.itemsize
@@ -97,6 +106,7 @@ def print_module(
     splicer = tables.splicer
     steps = [tables.launch(s) if isinstance(s, Kernel) else tables.call(s) for s in program.steps]
     buffers = tables.buffer_rows()
+    faults = [tables.fault_row(fault) for fault in tables.faults]
     results = [
         (
             tables.buffers[r.buffer],
@@ -140,9 +150,7 @@ def print_module(
         buffers=buffers,
         steps=steps,
         stages=stages,
-        faults=[
-            (c_error(f.error), c_string(f.message), tables.origins[f.origin]) for f in tables.faults
-        ],
+        faults=faults,
         can_fault=int(bool(tables.faults) or any(node.has_kernels for node in splicer.nodes)),
         **shared,
     )

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from symgraph.compiler.function_graph import FunctionGraph, SizeCheck
 from symgraph.compiler.options import Options
 from symgraph.compiler.passes import stabilized
-from symgraph.graph import Constant, Node, Variable, leaves_of, sizes
+from symgraph.graph import Constant, Node, Shape, Variable, leaves_of, sizes
 from symgraph.graph.origin import building
 from symgraph.graph.sizes import Expr, Substitution
 from symgraph.ops.sizes import SizeValue
@@ -57,7 +58,8 @@ class Interpreter:
         for variable in measured.keys() & values.keys():
             known.define(measured[variable], int(values[variable]))
         for node in self._nodes:
-            for output, value in zip(node.outputs, _run(node, values, known), strict=True):
+            computed = _run(node, values, known, self._graph.operands.get(node.origin))
+            for output, value in zip(node.outputs, computed, strict=True):
                 values[output] = value
                 if output in measured:
                     known.define(measured[output], int(value))
@@ -98,11 +100,14 @@ class _Sizes:
         return True
 
 
-def _run(node: Node, values: dict[Variable, np.ndarray], known: _Sizes) -> list[np.ndarray]:
+def _run(
+    node: Node, values: dict[Variable, np.ndarray], known: _Sizes, operands: list[Shape] | None
+) -> list[np.ndarray]:
     if isinstance(node.op, SizeValue):
         return [np.array(known.of(node.op.size), node.outputs[0].dtype)]
     inputs = [values[variable] for variable in node.inputs]
-    with building(node.origin, inputs), np.errstate(all="ignore"):
+    shown = [SimpleNamespace(shape=tuple(map(known.of, shape))) for shape in operands or ()]
+    with building(node.origin, shown or inputs), np.errstate(all="ignore"):
         computed = node.op.reference(*inputs)
         results = computed if len(node.outputs) > 1 else [computed]
         arrays = [np.asarray(r, v.dtype) for r, v in zip(results, node.outputs, strict=True)]

@@ -231,3 +231,14 @@ def test_misuse_says_what_to_do():
     with pytest.raises(TypeError, match="no value yet; compile it"):
         float(x.sum())
     assert (np.ones(1, "float32") - np.square(x)).eval({x: [3]}) == -8
+
+
+def test_a_bad_index_names_the_shapes_of_its_own_call(how):
+    x, rows = sg.matrix("x"), sg.vector("rows", "int32")
+    f = sg.compile([x, rows], x[rows], **how)
+    for length in (2, 5, 2):
+        message = (
+            f"index: ({length}, 3) and (1,): index 7 is out of bounds for an axis of size {length}"
+        )
+        with pytest.raises(IndexError, match="^" + re.escape(message) + HERE):
+            np.asarray(f(np.ones((length, 3)), [7]))

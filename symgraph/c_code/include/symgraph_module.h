@@ -96,6 +96,7 @@ struct FaultSite {
   ErrorKind kind;
   const char* format;
   int origin;
+  List<List<SizeRef>> shapes;  // Of the operands that the user gave the operation.
 };
 
 struct Program {

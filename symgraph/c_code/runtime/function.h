@@ -23,6 +23,7 @@ struct Plan {
   Instance& instance;
   StageSteps steps = {};
   std::vector<size_t> offsets;  // For each buffer of this stage's arena.
+  std::vector<uint64_t> fault_ids;
   std::vector<void*> separate;  // In place of the arena, with `separates_buffers`.
   size_t arena_bytes = 0;
   bool has_workspace = false;
@@ -147,6 +148,7 @@ class Function {
     Plan& plan = plan_for(stage);
     plan.last_use = instance_.statistics.calls;
     instance_.frame.offsets[stage] = plan.offsets.data();
+    instance_.frame.fault_ids = plan.fault_ids.data();
     runner_.run(plan.steps, plan.recording);
     for (const Measure& measure : program_.stages.begin()[stage].measures)
       device().download(&measured_[measure.index], instance_.address(measure.buffer),
@@ -191,6 +193,7 @@ class Function {
   void prepare(Plan& plan, int stage) {
     const int begin = stages_[stage].begin, end = stages_[stage].end;
     plan.steps = {stage, begin, end, std::vector<OpPlan>(end - begin)};
+    plan.fault_ids = instance_.register_faults();
     plan.offsets.resize(program_.buffers.size());
     std::vector<Block> blocks;
     for (size_t number = 0; number < program_.buffers.size(); number++) {

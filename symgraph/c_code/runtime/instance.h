@@ -14,6 +14,7 @@ namespace sg {
 struct OpPlan {
   std::vector<int64_t> shapes, sizes;
   std::vector<Array> arrays;
+  std::string input_shapes;  // For errors.
   void* state = nullptr;
   size_t workspace_bytes = 0, workspace_offset = 0;
 };
@@ -21,9 +22,10 @@ struct OpPlan {
 // The memory and the sizes of the call in progress, for its steps to look up.
 struct Frame {
   std::vector<int64_t> sizes;
-  std::vector<void*> addresses;        // Of the buffers outside the arenas.
-  std::vector<char*> arenas;           // One for each stage.
-  std::vector<const size_t*> offsets;  // For each stage, those of its current plan.
+  std::vector<void*> addresses;         // Of the buffers outside the arenas.
+  std::vector<char*> arenas;            // One for each stage.
+  std::vector<const size_t*> offsets;   // For each stage, those of its current plan.
+  const uint64_t* fault_ids = nullptr;  // Those of the current plan.
   uint64_t call = 0;
 };
 
@@ -56,8 +58,6 @@ class Instance {
     for (int i = 0; i < given.origin_count; i++)
       labels_.push_back({given.origins[2 * i] + std::string(": "),
                          std::string(" (") + given.origins[2 * i + 1] + ")"});
-    for (const FaultSite& site : program.faults)
-      fault_ids_.push_back(fault_messages.id_of(site.kind, site.format, label(site.origin)));
     frame.sizes = program.sizes;
     frame.addresses.resize(program.buffers.size());
     frame.arenas.resize(program.stages.size());
@@ -116,10 +116,21 @@ class Instance {
     switch (parameter.kind) {
       case Parameter::BUFFER: slot.pointer = address(parameter.index); break;
       case Parameter::SIZE: slot.integer = frame.sizes[parameter.index]; break;
-      case Parameter::FAULT: slot.integer = fault_ids_[parameter.index]; break;
+      case Parameter::FAULT: slot.integer = frame.fault_ids[parameter.index]; break;
       default: slot.pointer = backend_->fault_record();
     }
     return slot;
+  }
+
+  // A GPU reports a fault long after the call, so its message gets the present sizes now.
+  std::vector<uint64_t> register_faults() const {
+    std::vector<uint64_t> ids;
+    for (const FaultSite& site : program.faults) {
+      std::string shapes;
+      for (List<SizeRef> shape : site.shapes) show_shape(shapes, shape);
+      ids.push_back(fault_messages.id_of(site.kind, site.format, label(site.origin, shapes)));
+    }
+    return ids;
   }
 
   void init_plan(const OpCall& op, OpPlan& plan) {
@@ -131,6 +142,7 @@ class Instance {
       shape += operand.shape.size();
     }
     for (SizeRef size : op.sizes) plan.sizes.push_back(frame.sizes[size]);
+    for (int i = 0; i < op.inputs; i++) show_shape(plan.input_shapes, op.operands.begin()[i].shape);
     plan.state = op.new_plan();
     run_hook(op.init_plan, op, &plan);
   }
@@ -173,8 +185,11 @@ class Instance {
     }
     Fault fault(ErrorKind kind, const char* format) override {
       const Instance& instance = *context_->instance;
-      return {instance.backend_->fault_record(),
-              fault_messages.id_of(kind, format, instance.label(context_->origin))};
+      return {
+          instance.backend_->fault_record(),
+          fault_messages.id_of(kind, format,
+                               instance.label(context_->origin,
+                                              context_->plan ? context_->plan->input_shapes : ""))};
     }
     Options options() override { return context_->instance->options; }
     void request_workspace(size_t bytes) override {
@@ -213,8 +228,9 @@ class Instance {
     return program;
   }
 
-  Label label(int origin) const {
-    return origin >= 0 && size_t(origin) < labels_.size() ? labels_[origin] : Label{};
+  Label label(int origin, const std::string& shapes = "") const {
+    const Label found = origin >= 0 && size_t(origin) < labels_.size() ? labels_[origin] : Label{};
+    return {found.before + shapes, found.after};
   }
 
   // Runs module code, and throws the error that it sets.
@@ -243,7 +259,8 @@ class Instance {
     try {
       serve(op.origin, plan, [&] { return hook(state_); });
     } catch (const Error& error) {
-      throw Error{error.kind, label(op.origin).around(input_shapes(op, plan) + error.message)};
+      throw Error{error.kind,
+                  label(op.origin, plan ? plan->input_shapes : "").around(error.message)};
     }
   }
 
@@ -255,21 +272,17 @@ class Instance {
     }
   }
 
-  static std::string input_shapes(const OpCall& op, const OpPlan* plan) {
-    std::string text;
-    for (int i = 0; plan && i < op.inputs; i++) {
-      const Array& array = plan->arrays[i];
-      if (!array.rank) continue;
-      text += text.empty() ? "(" : " and (";
-      for (int axis = 0; axis < array.rank; axis++)
-        text += (axis ? ", " : "") + std::to_string(array.shape[axis]);
-      text += array.rank == 1 ? ",)" : ")";
-    }
-    return text.empty() ? text : text + ": ";
+  // Appends a shape to the list that opens an error, which reads "(2, 3) and (4,): ".
+  void show_shape(std::string& shown, List<SizeRef> shape) const {
+    if (!shape.size()) return;
+    if (!shown.empty()) shown.replace(shown.size() - 2, 2, " and ");
+    const char* separator = "(";
+    for (SizeRef size : shape)
+      shown += separator + std::to_string(frame.sizes[size]), separator = ", ";
+    shown += shape.size() == 1 ? ",): " : "): ";
   }
 
   std::vector<Label> labels_;
-  std::vector<unsigned long long> fault_ids_;
   std::vector<const OpCall*> started_;
   Backend* backend_ = nullptr;
   StateBase* state_ = nullptr;
