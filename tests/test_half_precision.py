@@ -120,3 +120,9 @@ def test_half_precision_builds_for_cuda(build_for_cuda, name):
         sg.grad(x[[0, 0]].sum(), x),
     ]
     assert f"sg::{name}" in build_for_cuda([x], outputs).source
+
+
+def test_a_weighted_loss_over_many_samples_stays_finite(how):
+    logits = sg.tensor("logits", (1, 3, 256, 256), "float16")
+    loss = sg.nn.cross_entropy(logits, np.zeros((1, 256, 256), int), weights=np.ones(3, "float16"))
+    assert float(sg.compile([logits], loss, **how)(np.zeros(logits.shape))) == np.float16(np.log(3))

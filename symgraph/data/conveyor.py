@@ -3,7 +3,6 @@
 import numbers
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from symgraph.runtime import native
 from symgraph.runtime.device import Device
 from symgraph.runtime.device_array import DeviceArray
 from symgraph.runtime.gpu_arguments import gpu_of, host_array
-from symgraph.runtime.streams import Event, Stream
+from symgraph.runtime.streams import Event, Stream, outlive
 
 
 def device_from(device: Any) -> Device | None:
@@ -31,38 +30,40 @@ class _PinnedBuffer:
         self._device = device
         self._memory: Any = None
         self._capacity = 0
-        self._last_upload: Event | None = None
+        self._last_upload: deque[Event] = deque(maxlen=1)
+        outlive(self, self._last_upload)
 
     def upload(
         self, shape: tuple[int, ...], dtype: np.dtype, write: Callable[[Any], Any], stream: Stream
     ) -> "Upload":
         size = int(np.prod(shape)) * dtype.itemsize
-        if self._last_upload:
-            self._last_upload.synchronize()
+        for event in self._last_upload:
+            event.synchronize()
         if self._memory is None or size > self._capacity:
             self.__del__()
             self._capacity = 1 << max(size - 1, 1).bit_length()
             self._memory = self._device._make("sg_allocate_pinned", self._capacity)
         write(np.ndarray(shape, dtype, native.interface().buffer(self._memory, size)))
         memory = self._device._make("sg_start_upload", stream._pointer, self._memory, size)
-        self._last_upload = Event(stream)
-        return Upload(DeviceArray(self._device, memory, shape, dtype), self._last_upload)
+        self._last_upload.append(done := Event(stream))
+        return Upload(DeviceArray(self._device, memory, shape, dtype), done)
 
     def __del__(self) -> None:
         runtime, ordinal = self._device._loaded, self._device._ordinal
-        if self._last_upload:
-            runtime.sg_host_awaits_event(ordinal, self._last_upload._pointer)
+        for event in self._last_upload:
+            runtime.sg_host_awaits_event(ordinal, event._pointer)
         if self._memory is not None:
             runtime.sg_release_pinned(ordinal, self._memory, self._capacity)
             self._memory = None
 
 
-@dataclass
 class Upload:
     """An array on its way. Only `arrived` may hand it out."""
 
-    _array: DeviceArray
-    _done: Event | None
+    def __init__(self, array: DeviceArray, done: Event) -> None:
+        self._array = array
+        self._done: Event | None = done
+        outlive(self, array, done)
 
     def arrived(self, sync: bool, consumer: Stream | None = None) -> DeviceArray:
         """The array, with the compute stream and `consumer` ordered after the copy."""
@@ -71,6 +72,8 @@ class Upload:
                 if stream:
                     done.precede(stream)
             self._array._consumer, self._done = consumer, None
+            if consumer:
+                outlive(self._array, consumer)
             if sync:
                 done.synchronize()
         return self._array
@@ -96,8 +99,9 @@ class Conveyor:
             self._buffers = deque(_PinnedBuffer(self.device) for _ in range(2))
 
     def put(self, array: Any) -> None:
-        """Start sending `array`. It may be changed as soon as this returns."""
-        if self.device is None or (self.stream and gpu_of(array) is self.device):
+        """Start sending a copy of `array`. One that may stay on its GPU is queued as it is."""
+        gpu = gpu_of(array)
+        if gpu and self.device in (None, gpu):
             self._queue.append(array)
             return
         host = host_array(array)

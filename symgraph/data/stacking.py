@@ -1,6 +1,6 @@
 """Takes examples apart into fields, and stacks each field with padding."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -70,23 +70,30 @@ def _keys(example: Any) -> Any:
     return range(len(example)) if isinstance(example, tuple) else None
 
 
-def _stack(items: Sequence[Any], padding: Any, label: str) -> Stack:
-    arrays = [_array(item, padding, label) for item in items]
-    # An empty list says nothing about the dtype or the further axes.
-    telling = [
-        a for a, item in zip(arrays, items, strict=True) if not _is_empty_list(item)
-    ] or arrays
-    dtype = reduce(_promoted, {array.dtype for array in telling}, telling[0].dtype)
-    rank = telling[0].ndim
-    if rank > 1:
-        nothing = np.empty((0,) * rank, dtype)
-        arrays = [
-            nothing if _is_empty_list(item) else a for a, item in zip(arrays, items, strict=True)
-        ]
+def _stack(items: Sequence[Any], padding: Any, label: str, dtype: np.dtype | None = None) -> Stack:
+    parts = [_parts(item) for item in items]
+    if dtype is None:
+        found = list(_dtypes(items, parts)) or [dtypes.FLOAT64]
+        dtype = reduce(_promoted, set(found), found[0])
+    arrays = [
+        _stack(item, padding, f"the rows within {label}", dtype).to_numpy()
+        if isinstance(part, list)
+        else part
+        for item, part in zip(items, parts, strict=True)
+    ]
+    rank = max(array.ndim for array in arrays)
+    arrays = [  # An empty list says nothing about further axes.
+        np.empty(a.shape + (0,) * (rank - a.ndim), dtype) if _is_empty_list(item) else a
+        for a, item in zip(arrays, items, strict=True)
+    ]
 
     for position, array in enumerate(arrays):
-        if array.ndim != rank or (padding is None and array.shape != arrays[0].shape):
-            remedy = "pass a padding value" if array.ndim == rank else "padding cannot add axes"
+        if array.ndim != arrays[0].ndim or (padding is None and array.shape != arrays[0].shape):
+            remedy = (
+                "pass a padding value"
+                if array.ndim == arrays[0].ndim
+                else "padding cannot add axes"
+            )
             raise ValueError(
                 f"the shapes of {label} differ: {arrays[0].shape} in example 0 and "
                 f"{array.shape} in example {position}; {remedy}"
@@ -99,13 +106,22 @@ def _is_empty_list(item: Any) -> bool:
     return isinstance(item, (list, tuple)) and all(map(_is_empty_list, item))
 
 
-def _array(item: Any, padding: Any, label: str) -> np.ndarray:
+def _parts(item: Any) -> Any:
+    """The item as an array, or if it is a ragged list, a list of its rows' parts."""
     try:
         return host_array(item)
     except ValueError:
         if not isinstance(item, (list, tuple)):
             raise
-        return _stack(item, padding, f"the rows within {label}").to_numpy()  # A ragged list.
+        return [_parts(row) for row in item]
+
+
+def _dtypes(items: Sequence[Any], parts: Sequence[Any]) -> Iterator[np.dtype]:
+    for item, part in zip(items, parts, strict=True):
+        if isinstance(part, list):
+            yield from _dtypes(item, part)
+        elif not _is_empty_list(item):
+            yield part.dtype
 
 
 def _promoted(a: np.dtype, b: np.dtype) -> np.dtype:

@@ -19,5 +19,4 @@ def embedding(indices: Any, table: Any) -> Variable:
     least = 0 if indices.dtype.kind == "u" else -1  # The greatest uint64 becomes -1 as an int64.
     check = InRange(IndexError, "index %lld is out of bounds for a table of %lld rows")
     indices = check(ops.astype(indices, dtypes.INT64), least, table.shape[0])
-    rows = Gather()(table, ops.maximum(indices, 0))
-    return ops.where(indices[..., None] < 0, ops.zeros((), table.dtype), rows)
+    return Gather()(ops.pad(table, [(1, 0), (0, 0)]), indices + 1)

@@ -9,6 +9,7 @@ from symgraph.ops.arithmetic import relu
 from symgraph.ops.bounds import InRange
 from symgraph.ops.broadcast import shaped_as, without
 from symgraph.ops.cast import converted
+from symgraph.ops.elementwise import floating
 from symgraph.ops.maths import softplus
 from symgraph.ops.sizes import as_size
 from symgraph.ops.softmax import log_softmax
@@ -58,13 +59,15 @@ def cross_entropy(
     """
     logits = as_variable(logits)
     mask = _label_mask(logits, labels)
-    losses = -ops.where(mask, log_softmax(logits, 1), 0).sum(1)
+    dtype = floating(logits.dtype)
+    log_p = log_softmax(converted(logits, dtypes.widened(dtype)), 1)
+    losses = -ops.where(mask, log_p, 0).sum(1)
     if weights is None:
-        return _reduced(losses, reduction)
+        return converted(_reduced(losses, reduction), dtype)
     weights = converted(weights, losses.dtype)
     weights = shaped_as(weights, logits.shape[1:2], "there must be one weight for each class")
     of_samples = weights[_checked_labels(labels, logits.shape[1])]
-    return _reduced(losses * of_samples, reduction, of_samples.sum())
+    return converted(_reduced(losses * of_samples, reduction, of_samples.sum()), dtype)
 
 
 @operation

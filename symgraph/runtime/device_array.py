@@ -68,6 +68,7 @@ class DeviceArray:
         host = np.empty(self.shape, self.dtype)
         self.device._invoke("sg_download", native.address_of(host), self._memory, self.nbytes)
         self._require_success()
+        self.device._release_finished()
         return host if dtype is None else host.astype(dtype, copy=False)
 
     def item(self) -> Any:

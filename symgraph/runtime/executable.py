@@ -10,7 +10,7 @@ import numpy as np
 from symgraph.compiler.build import build_module
 from symgraph.compiler.function_graph import FunctionGraph
 from symgraph.compiler.options import KERNELS, Options
-from symgraph.runtime import native
+from symgraph.runtime import native, pygpu
 from symgraph.runtime.device import Device
 from symgraph.runtime.device_array import DeviceArray
 from symgraph.runtime.gpu_arguments import GpuView, conformed, gpu_view, host_array
@@ -110,6 +110,8 @@ class Executable:
             views = [array for array in arrays if isinstance(array, GpuView)]
             if foreign := [view for view in views if not isinstance(view.owner, DeviceArray)]:
                 device._hold(foreign)
+                if device.stream and any(pygpu.is_array(view.owner) for view in foreign):
+                    device.stream.synchronize()  # Its users have no way to order a later write.
         if error:
             check_shapes(self._graph.arguments, self._shapes)  # It knows their names.
             raise error

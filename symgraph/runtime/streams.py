@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import TYPE_CHECKING, Any
 
 from symgraph.graph.variable import METHODS
@@ -9,6 +10,11 @@ from symgraph.runtime import native
 
 if TYPE_CHECKING:
     from symgraph.runtime.device import Device
+
+
+def outlive(owner: object, *used: object) -> None:
+    """Keep `used` intact for `owner.__del__`. A garbage cycle is finalized in any order."""
+    weakref.finalize(owner, len, used).atexit = False
 
 
 class Stream:

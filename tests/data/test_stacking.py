@@ -1,5 +1,8 @@
 """`concat_examples` and the converters that share its rules."""
 
+import gc
+import time
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -71,6 +74,10 @@ def test_ragged_and_empty_lists(concat):
     same(concat([[], [4, 5]], -1), [[-1, -1], [4, 5]], "int64")
     same(concat([[[1], [2, 3]], []], 0), [[[1, 0], [2, 3]], [[0, 0], [0, 0]]], "int64")
     assert concat([[], []]).shape == (2, 0)
+    assert concat([[[], []], [[], []]]).shape == (2, 2, 0)
+    same(concat([[[], [], []], [[1]]], -1), [[[-1]] * 3, [[1], [-1], [-1]]], "int64")
+    mixed = concat([[[1.5], [1.5, 2]], [[1], [1, 2]]], 0.5)
+    same(mixed, [[[1.5, 0.5], [1.5, 2]], [[1, 0.5], [1, 2]]], "float64")
 
 
 @pytest.mark.parametrize(
@@ -83,6 +90,7 @@ def test_ragged_and_empty_lists(concat):
             r"field 1 differ: \(1,\) in example 0 and \(2,\) in example 1; pass a padding",
         ),
         ([[[1], [2, 3]]], None, "the rows within the examples differ.*pass a padding value"),
+        ([[[], []], [[], [], []]], None, "pass a padding value"),
         ([[1], [[1]]], 0, "padding cannot add axes"),
         ([(1, 2), (1,)], None, "example 1 does not have the same fields"),
         ([{"a": 1}, {"b": 1}], None, "example 1 does not have the same fields"),
@@ -150,3 +158,28 @@ def test_prefetch_yields_all_batches_before_an_error(device):
         seen.extend(prefetch(batches(), device))
     assert [batch.tolist() for batch in seen] == [[[k, k]] for k in range(5)]
     assert list(prefetch([], device)) == []
+
+
+def test_the_source_can_be_used_again_after_an_early_stop(device):
+    def slowly():
+        for k in range(20):
+            time.sleep(0.01)
+            yield [k]
+
+    source = slowly()
+    first = prefetch(source, device)
+    assert next(first).tolist() == [0]
+    first.close()
+    rest = [batch.tolist()[0] for batch in prefetch(source, device)]
+    assert rest[0] <= 4 and rest == list(range(rest[0], 20))
+
+
+def test_uploads_in_a_garbage_cycle_are_finalized_safely(device):
+    consumer = sg.Stream(device) if device == "cuda" else None
+    cycle = [Conveyor(device), ConcatWithAsyncTransfer(None, consumer)([[1, 2]], device)]
+    cycle[0].put(np.ones(1000))
+    cycle.append(cycle)
+    del cycle, consumer
+    gc.collect()
+    same(concat_examples([[3]], device), [[3]], "int64")
+    sg.synchronize(device)

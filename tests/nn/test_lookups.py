@@ -106,7 +106,7 @@ def test_builds_for_cuda(build_for_cuda):
         ("embedding", ([0.0], np.ones((2, 2))), TypeError, "must be integers"),
         ("embedding", ([0], np.ones(2)), ValueError, r"must be \(rows, width\)"),
         ("embedding", (np.uint64([2**64 - 1]), np.ones((2, 2))), IndexError, "out of bounds"),
-        ("embedding", ([0], np.ones((0, 2))), IndexError, "no valid index"),
+        ("embedding", ([0], np.ones((0, 2))), IndexError, "a table of 0 rows"),
         ("segment_sum", ([1.0], [0.0], 1), TypeError, "must be integers"),
         ("segment_sum", ([1.0], [[0]], 1), ValueError, "one id for each row"),
         ("segment_sum", ([1.0], [0], 1.5), TypeError, "integer"),
@@ -118,3 +118,9 @@ def test_builds_for_cuda(build_for_cuda):
 def test_bad_arguments(layer, arguments, error, message):
     with pytest.raises(error, match=f"{layer}: .*{message}"):
         getattr(sg.nn, layer)(*arguments).eval()
+
+
+def test_an_empty_table_gives_zeros_for_padding(how):
+    indices, table = sg.vector("indices", "int32"), sg.matrix("table")
+    f = sg.compile([indices, table], sg.nn.embedding(indices, table), **how)
+    assert f([-1, -1], np.zeros((0, 2))).tolist() == [[0, 0], [0, 0]]

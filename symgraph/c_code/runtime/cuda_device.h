@@ -45,11 +45,11 @@ class Device {
   }
   explicit Device(int ordinal) : ordinal_(ordinal) {}
 
-  void* allocate(size_t bytes) { return pool_.allocate(bytes); }
+  void* allocate(size_t bytes) { return pool.allocate(bytes); }
   void release(void* data) {
-    if (!transfers.release(data, stream_)) pool_.release(data);
+    if (!transfers.release(data, stream_)) pool.release(data);
   }
-  void* allocate_arena(size_t bytes) { return pool_.allocate_directly(bytes ? bytes : 1); }
+  void* allocate_arena(size_t bytes) { return pool.allocate_directly(bytes ? bytes : 1); }
   void release_arena(void* data) {
     if (data) drain(), cudaFree(data);
   }
@@ -101,8 +101,9 @@ class Device {
   FaultRecord* faults = nullptr;
   cudaStream_t capture_stream = nullptr;
   Staging staging;
+  MemoryPool pool;
+  TransferPool transfers{pool};
   PinnedPool pinned;
-  TransferPool transfers{pool_};
   std::recursive_mutex resources_mutex;
   std::unordered_map<std::string, void*> resources;
 
@@ -113,14 +114,13 @@ class Device {
     SG_REQUIRE(cudaStreamCreate(&stream_));
     SG_REQUIRE(cudaStreamCreateWithFlags(&capture_stream, cudaStreamNonBlocking));
     SG_REQUIRE(cudaMallocHost(reinterpret_cast<void**>(&seen_), sizeof *seen_));
-    void* record = pool_.allocate_directly(sizeof *faults);
+    void* record = pool.allocate_directly(sizeof *faults);
     SG_REQUIRE(cudaMemsetAsync(record, 0, sizeof *faults, stream_));
     faults = static_cast<FaultRecord*>(record);
   }
 
   const int ordinal_;
   std::recursive_mutex mutex_;
-  MemoryPool pool_;
   cudaStream_t stream_ = nullptr;
   std::once_flag started_;
   FaultRecord* seen_ = nullptr;

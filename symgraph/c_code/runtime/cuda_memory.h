@@ -4,6 +4,7 @@
 #include <cuda_runtime_api.h>
 
 #include <deque>
+#include <functional>
 
 #include "arena.h"
 #include "errors.h"
@@ -39,6 +40,7 @@ class MemoryPool {
     cudaError_t status = cudaMalloc(&data, bytes);
     if (status == cudaErrorMemoryAllocation) {
       cudaGetLastError();
+      if (reclaim) reclaim();
       trim();
       status = cudaMalloc(&data, bytes);
     }
@@ -54,6 +56,8 @@ class MemoryPool {
     const std::lock_guard<std::mutex> lock(mutex_);
     if (data) idle_[sizes_.at(data)].push_back(data);
   }
+
+  std::function<void()> reclaim;  // Called when memory is short, to `adopt` what others can spare.
 
   // Takes over an idle block from `allocate_directly`.
   void adopt(void* data, size_t bytes) {
@@ -141,10 +145,16 @@ class PinnedPool {
 // for its last use, so an upload into it waits for just that, not for all queued steps.
 class TransferPool {
  public:
-  explicit TransferPool(MemoryPool& source) : source_(source) {}
+  explicit TransferPool(MemoryPool& source) : source_(source) {
+    source.reclaim = [this] {
+      const std::lock_guard<std::recursive_mutex> lock(mutex_);
+      for (auto& [bytes, idle] : idle_)
+        for (; !idle.empty(); idle.pop_front()) give_up(idle.front());
+    };
+  }
 
   void* allocate(size_t bytes, cudaStream_t copy_stream) {
-    const std::lock_guard<std::mutex> lock(mutex_);
+    const std::lock_guard<std::recursive_mutex> lock(mutex_);
     const size_t size = power_of_two_for(bytes);
     std::deque<void*>& idle = idle_[size];
     // With few blocks, the oldest may belong to the step that the upload should run beside.
@@ -163,18 +173,13 @@ class TransferPool {
 
   // Returns false if `data` is not from this pool.
   bool release(void* data, cudaStream_t compute_stream) {
-    const std::lock_guard<std::mutex> lock(mutex_);
+    const std::lock_guard<std::recursive_mutex> lock(mutex_);
     const auto found = blocks_.find(data);
     if (found == blocks_.end()) return false;
     cudaEventRecord(found->second.last_use, compute_stream);
     std::deque<void*>& idle = idle_[found->second.bytes];
-    if (idle.size() < most_idle) {
-      idle.push_back(data);
-    } else {  // Many were in use at once. The compute stream can have the surplus.
-      source_.adopt(data, found->second.bytes);
-      cudaEventDestroy(found->second.last_use);
-      blocks_.erase(found);
-    }
+    if (idle.size() < most_idle) idle.push_back(data);
+    else give_up(data);
     return true;
   }
 
@@ -185,10 +190,17 @@ class TransferPool {
     cudaEvent_t last_use;
   };
 
+  // Hands an idle block to the compute stream, which is ordered after its last use.
+  void give_up(void* data) {
+    source_.adopt(data, blocks_.at(data).bytes);
+    cudaEventDestroy(blocks_.at(data).last_use);
+    blocks_.erase(data);
+  }
+
   bool is_finished(void* data) { return cudaEventQuery(blocks_.at(data).last_use) == cudaSuccess; }
 
   MemoryPool& source_;
-  std::mutex mutex_;
+  std::recursive_mutex mutex_;
   std::unordered_map<void*, Block> blocks_;
   std::unordered_map<size_t, std::deque<void*>> idle_;
 };
