@@ -65,6 +65,12 @@ namespace sg::nn {
 constexpr cudnnCTCLossAlgo_t ctc_algorithm = CUDNN_CTC_LOSS_ALGO_DETERMINISTIC;
 constexpr int64_t cudnn_most_labels = 255;
 
+// The longest label that cuDNN is told of. It sizes its shared memory by this, but has a whole warp
+// write there, which runs past the end for a small bound.
+inline int64_t label_bound(const CtcShape& shape) {
+  return least(greatest(shape.longest(), int64_t(16)), cudnn_most_labels);
+}
+
 struct CtcDescriptors {
   cudnnTensorDescriptor_t logits;  // Also for their gradient.
   cudnnCTCLossDescriptor_t loss;
@@ -85,7 +91,7 @@ struct CtcWorkspace {
     Carver carver = {base};
     work = carve_ctc_work(shape, carver);
     if (plan.uses_cudnn) {
-      inputs.longest = least(shape.longest(), cudnn_most_labels);
+      inputs.longest = label_bound(shape);
       carver.take(inputs.labels, shape.samples * inputs.longest);
       carver.take(inputs.label_lengths, shape.samples);
       carver.take(inputs.input_lengths, shape.samples);
@@ -106,13 +112,13 @@ inline int describe(const CtcDescriptors& descriptors, const CtcShape& shape) {
   SG_CHECK(cudnnSetTensorNdDescriptor(descriptors.logits, CUDNN_DATA_FLOAT, 3, sizes, strides));
   SG_CHECK(cudnnSetCTCLossDescriptor_v9(
       descriptors.loss, CUDNN_DATA_FLOAT, CUDNN_LOSS_NORMALIZATION_SOFTMAX,
-      CUDNN_CTC_ZERO_OOB_GRADIENTS, least(shape.longest(), cudnn_most_labels)));
+      CUDNN_CTC_ZERO_OOB_GRADIENTS, label_bound(shape)));
   return 0;
 }
 
 template <class T>
 int plan_ctc(const CtcShape& shape, const CtcDescriptors& descriptors, CtcPlan& plan) {
-  const int64_t states = 2 * least(shape.longest(), cudnn_most_labels) + 1;
+  const int64_t states = 2 * label_bound(shape) + 1;
   if (may_align_with_cudnn<T>(shape.blank) && shape.longest() > 0 && shape.classes > 1 &&
       shape.samples > 0 && shape.samples <= cudnn_most_planes &&
       shape.frames <= cudnn_most_planes &&

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import sys
 from collections.abc import Callable
@@ -75,7 +76,10 @@ def _from_dlpack(value: Any, ordinal: int) -> GpuView:
     capsule = value.__dlpack__(stream=device.stream.handle)
     found = dlpack.tensor_in(capsule)
     shape = tuple(found.shape[: found.ndim]) if found.ndim else ()
-    strides = tuple(found.strides[: found.ndim]) if found.strides else None
+    # CuPy divides a negative stride in bytes as an unsigned number. Multiplying back undoes that.
+    width = found.dtype.itemsize
+    given = found.strides[: found.ndim] if found.strides else []
+    strides = tuple(ctypes.c_int64(stride * width).value // width for stride in given) or None
     return GpuView(
         device, (found.data or 0) + found.byte_offset, shape, found.dtype, capsule, strides
     )

@@ -24,7 +24,7 @@ CALLS = {
     "cudnnConvolutionBackwardFilter",
     "cudnnPoolingForward",
     "cudnnPoolingBackward",
-    "cudnnCTCLoss",
+    "cudnnCTCLossInternal",  # Its name for cudnnCTCLoss_v8.
 }
 
 
