@@ -11,22 +11,22 @@ __global__ void conv_output(sg::nn::ConvShape shape, const DTYPE_OUTPUT_0* image
                             const DTYPE_OUTPUT_0* filter, DTYPE_OUTPUT_0* output) {
   using namespace sg::nn;
   const auto& [depth, height, width] = shape.geometry.axes;
-  const Extents<int64_t> in = shape.geometry.in(), out = shape.geometry.out();
-  const int64_t all_filters = shape.groups * shape.filters, taps = shape.geometry.taps().volume();
-  const int64_t count = shape.samples * all_filters * out.volume();
+  const ConvLayout in = shape.image(), taps = shape.filter(), out = shape.output();
+  const int64_t count = shape.samples * out.item_size();
   for (int64_t index = thread_index(); index < count; index += thread_count()) {
     const Point<int64_t> at = out.locate(index);
-    const DTYPE_OUTPUT_0* planes = image + at.plane / shape.filters * shape.channels * in.volume();
-    const DTYPE_OUTPUT_0* weight = filter + at.plane % all_filters * shape.channels * taps;
+    const int64_t sample = index / out.item_size();
+    const int64_t first_channel = at.plane / shape.filters * shape.channels;
     DTYPE_OUTPUT_0 sum = 0;
-    for (int64_t channel = 0; channel < shape.channels; channel++, planes += in.volume())
-      for (int64_t i = 0; i < depth.window; i++)
-        for (int64_t j = 0; j < height.window; j++)
-          for (int64_t k = 0; k < width.window; k++) {
-            const int64_t z = depth.cell(at.z, i), y = height.cell(at.y, j),
-                          x = width.cell(at.x, k);
-            sum += *weight++ * (in.holds(z, y, x) ? planes[in.offset(z, y, x)] : 0);
-          }
+    for (int64_t i = 0; i < depth.window; i++)
+      for (int64_t j = 0; j < height.window; j++)
+        for (int64_t k = 0; k < width.window; k++) {
+          const int64_t z = depth.cell(at.z, i), y = height.cell(at.y, j), x = width.cell(at.x, k);
+          const bool is_inside = in.cells.holds(z, y, x);
+          for (int64_t c = 0; c < shape.channels; c++)
+            sum += filter[taps.offset(at.plane, c, i, j, k)] *
+                   (is_inside ? image[in.offset(sample, first_channel + c, z, y, x)] : 0);
+        }
     output[index] = sum;
   }
 }
@@ -43,27 +43,22 @@ __global__ void conv_image(sg::nn::ConvShape shape, const DTYPE_OUTPUT_0* output
                            const DTYPE_OUTPUT_0* filter, DTYPE_OUTPUT_0* image) {
   using namespace sg::nn;
   const auto& [depth, height, width] = shape.geometry.axes;
-  const Extents<int64_t> in = shape.geometry.in(), out = shape.geometry.out();
-  const Extents<int64_t> taps = shape.geometry.taps();
-  const int64_t count = shape.samples * shape.groups * shape.channels * in.volume();
-  const int64_t filter_size = shape.channels * taps.volume();
+  const ConvLayout in = shape.image(), taps = shape.filter(), out = shape.output();
+  const int64_t count = shape.samples * in.item_size();
   for (int64_t index = thread_index(); index < count; index += thread_count()) {
     const Point<int64_t> at = in.locate(index);
-    const int64_t sample_group = at.plane / shape.channels, channel = at.plane % shape.channels;
-    const DTYPE_OUTPUT_0* planes = output + sample_group * shape.filters * out.volume();
-    const DTYPE_OUTPUT_0* weights = filter +
-                                    sample_group % shape.groups * shape.filters * filter_size +
-                                    channel * taps.volume();
+    const int64_t sample = index / in.item_size(), channel = at.plane % shape.channels;
+    const int64_t first_filter = at.plane / shape.channels * shape.filters;
     DTYPE_OUTPUT_0 sum = 0;
     for (int64_t i = 0; i < depth.window; i++)
       for (int64_t j = 0; j < height.window; j++)
         for (int64_t k = 0; k < width.window; k++) {
           const int64_t z = conv_window_at(depth, at.z, i), y = conv_window_at(height, at.y, j);
           const int64_t x = conv_window_at(width, at.x, k);
-          if (!out.holds(z, y, x)) continue;
-          for (int64_t f = 0; f < shape.filters; f++)
-            sum += weights[f * filter_size + taps.offset(i, j, k)] *
-                   planes[f * out.volume() + out.offset(z, y, x)];
+          if (!out.cells.holds(z, y, x)) continue;
+          for (int64_t f = first_filter; f < first_filter + shape.filters; f++)
+            sum +=
+                filter[taps.offset(f, channel, i, j, k)] * output[out.offset(sample, f, z, y, x)];
         }
     image[index] = sum;
   }
@@ -75,23 +70,19 @@ __global__ void conv_filter(sg::nn::ConvShape shape, const DTYPE_OUTPUT_0* image
   using namespace sg::nn;
   __shared__ DTYPE_OUTPUT_0 warp_sums[warp_lanes];
   const auto& [depth, height, width] = shape.geometry.axes;
-  const Extents<int64_t> in = shape.geometry.in(), out = shape.geometry.out();
-  const Extents<int64_t> taps = shape.geometry.taps();
-  const int64_t all_filters = shape.groups * shape.filters;
-  const int64_t all_channels = shape.groups * shape.channels;
-  const int64_t count = all_filters * shape.channels * taps.volume();
+  const ConvLayout in = shape.image(), taps = shape.filter(), out = shape.output();
+  const int64_t count = out.planes * taps.item_size(), terms = shape.samples * out.cells.volume();
   for (int64_t index = blockIdx.x; index < count; index += gridDim.x) {
     const Point<int64_t> tap = taps.locate(index);
-    const int64_t f = tap.plane / shape.channels;
-    const int64_t channel = f / shape.filters * shape.channels + tap.plane % shape.channels;
+    const int64_t f = index / taps.item_size();
+    const int64_t channel = f / shape.filters * shape.channels + tap.plane;
     DTYPE_OUTPUT_0 sum = 0;
-    for (int64_t item = threadIdx.x; item < shape.samples * out.volume(); item += blockDim.x) {
-      const Point<int64_t> at = out.locate(item);
-      const int64_t z = depth.cell(at.z, tap.z), y = height.cell(at.y, tap.y);
+    for (int64_t term = threadIdx.x; term < terms; term += blockDim.x) {
+      const Point<int64_t> at = out.cells.locate(term);
+      const int64_t sample = at.plane, z = depth.cell(at.z, tap.z), y = height.cell(at.y, tap.y);
       const int64_t x = width.cell(at.x, tap.x);
-      const DTYPE_OUTPUT_0* plane = image + (at.plane * all_channels + channel) * in.volume();
-      sum += output[(at.plane * all_filters + f) * out.volume() + out.offset(at.z, at.y, at.x)] *
-             (in.holds(z, y, x) ? plane[in.offset(z, y, x)] : 0);
+      sum += output[out.offset(sample, f, at.z, at.y, at.x)] *
+             (in.cells.holds(z, y, x) ? image[in.offset(sample, channel, z, y, x)] : 0);
     }
     sum = warp_sum(sum);
     if (lane_index() == 0) warp_sums[threadIdx.x / warp_lanes] = sum;
@@ -105,15 +96,16 @@ __global__ void conv_filter(sg::nn::ConvShape shape, const DTYPE_OUTPUT_0* image
 }
 
 // Pads or crops planes: each cell of `to` is the first under its window in `from`, or 0.
-__global__ void conv_reframe(sg::nn::Geometry frames, int64_t planes, const DTYPE_OUTPUT_0* from,
-                             DTYPE_OUTPUT_0* to) {
+__global__ void conv_reframe(sg::nn::Geometry frames, int64_t samples, int64_t planes,
+                             bool channels_last, const DTYPE_OUTPUT_0* from, DTYPE_OUTPUT_0* to) {
   using namespace sg::nn;
   const auto& [depth, height, width] = frames.axes;
-  const Extents<int64_t> in = frames.in(), out = frames.out();
-  for (int64_t index = thread_index(); index < planes * out.volume(); index += thread_count()) {
+  const ConvLayout in{planes, frames.in(), channels_last}, out{planes, frames.out(), channels_last};
+  for (int64_t index = thread_index(); index < samples * out.item_size(); index += thread_count()) {
     const Point<int64_t> at = out.locate(index);
+    const int64_t sample = index / out.item_size();
     const int64_t z = depth.cell(at.z), y = height.cell(at.y), x = width.cell(at.x);
-    to[index] = in.holds(z, y, x) ? from[at.plane * in.volume() + in.offset(z, y, x)] : 0;
+    to[index] = in.cells.holds(z, y, x) ? from[in.offset(sample, at.plane, z, y, x)] : 0;
   }
 }
 
@@ -122,22 +114,21 @@ __global__ void conv_reframe(sg::nn::Geometry frames, int64_t planes, const DTYP
 #include "conv.h"
 
 namespace sg::nn {
+  template<class T> struct ConvKernels {
+    Launcher<void(ConvShape, const T*, const T*, T*)> output, image, filter;
+    Launcher<void(Geometry, int64_t, int64_t, bool, const T*, T*)> reframe;
+  };
 
-template <class T> struct ConvKernels {
-  Launcher<void(ConvShape, const T*, const T*, T*)> output, image, filter;
-  Launcher<void(Geometry, int64_t, const T*, T*)> reframe;
-};
-
-template <class T> int convolve_directly(const Conv& conv, const ConvKernels<T>& kernels) {
-  T *image = conv.image.as<T>(), *filter = conv.filter.as<T>(), *output = conv.output.as<T>();
-  const int64_t count = conv.result().size();
-  if (conv.computed == ConvOperand::output)
-    return kernels.output(grid_for(count), conv.shape, image, filter, output);
-  if (conv.computed == ConvOperand::image)
-    return kernels.image(grid_for(count), conv.shape, output, filter, image);
-  const int64_t terms = conv.shape.samples * conv.shape.geometry.out().volume();
-  const int threads = terms > 256 ? 256 : 32;
-  return kernels.filter(grid_for(count * threads, threads), conv.shape, image, output, filter);
-}
+  template<class T> int convolve_directly(const Conv& conv, const ConvKernels<T>& kernels) {
+    T *image = conv.image.as<T>(), *filter = conv.filter.as<T>(), *output = conv.output.as<T>();
+    const int64_t count = conv.result().size();
+    if (conv.computed == ConvOperand::output)
+      return kernels.output(grid_for(count), conv.shape, image, filter, output);
+    if (conv.computed == ConvOperand::image)
+      return kernels.image(grid_for(count), conv.shape, output, filter, image);
+    const int64_t terms = conv.shape.samples * conv.shape.geometry.out().volume();
+    const int threads = terms > 256 ? 256 : 32;
+    return kernels.filter(grid_for(count * threads, threads), conv.shape, image, output, filter);
+  }
 
 }  // namespace sg::nn

@@ -10,8 +10,8 @@ template <class T> constexpr bool cudnn_takes = false;
 template <> inline constexpr bool cudnn_takes<float> = true;
 template <> inline constexpr bool cudnn_takes<double> = true;
 
-template <class T>
-constexpr cudnnDataType_t cudnn_type = sizeof(T) == 8 ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT;
+template <class T> constexpr cudnnDataType_t cudnn_type =
+    sizeof(T) == 8 ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT;
 
 // Some of cuDNN's kernels put samples or channels on a grid axis that ends at 65,535.
 constexpr int64_t cudnn_most_planes = 1 << 15;
@@ -37,15 +37,19 @@ struct AxisValues {
   }
 };
 
-// The shape of a dense array with two axes before the spatial ones.
+// The shape of a dense array with two axes before the spatial ones. In memory the second of them
+// may come last.
 struct CudnnShape {
   int sizes[5], strides[5], rank;
 
-  CudnnShape(int64_t first, int64_t second, const AxisValues& spatial)
+  CudnnShape(int64_t first, int64_t second, const AxisValues& spatial, bool channels_last = false)
       : sizes{int(first), int(second)}, strides{}, rank(2 + spatial.rank) {
     for (int axis = 2; axis < rank; axis++) sizes[axis] = spatial.values[axis - 2];
-    strides[rank - 1] = 1;
-    for (int axis = rank - 1; axis > 0; axis--) strides[axis - 1] = strides[axis] * sizes[axis];
+    int cells = 1;
+    for (int axis = rank - 1; axis >= 2; cells *= sizes[axis--])
+      strides[axis] = channels_last ? cells * sizes[1] : cells;
+    strides[1] = channels_last ? 1 : cells;
+    strides[0] = cells * sizes[1];
   }
 };
 

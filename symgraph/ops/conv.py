@@ -34,12 +34,16 @@ class Conv(COp):
     The inputs are the image and the filter, with the output in place of the computed one. Then
     come the padding before each spatial axis, and the shape of the result, which implies the
     padding after.
+
+    With `channels_last`, all three arrays have their axis 1 moved to the end. Only the compiler
+    sets it, on a GPU, once gradients are written out and sizes are checked.
     """
 
     computed: ConvOperand
     stride: tuple[int, ...]
     dilation: tuple[int, ...]
     groups: int
+    channels_last: bool = False
 
     array_inputs = 2
     files: ClassVar = {
@@ -64,6 +68,12 @@ class Conv(COp):
         usual = ConvOperand.IMAGE, ConvOperand.FILTER
         return [ConvOperand.OUTPUT if part is self.computed else part for part in usual]
 
+    @property
+    def _axes(self) -> list[int]:
+        """The axes of an array, in the order that has the channels second."""
+        last = self.rank + 1
+        return [0, last, *range(1, last)] if self.channels_last else [*range(last + 1)]
+
     def _arranged(self, first: Any, second: Any, result: Any) -> list[Any]:
         """The image, the filter and the output."""
         parts = dict(zip([*self.given, self.computed], [first, second, result], strict=True))
@@ -74,7 +84,8 @@ class Conv(COp):
 
     def checks(self, first: TensorType, second: TensorType, *sizes: TensorType) -> Iterable[Check]:
         result = size_values(sizes[self.rank :])
-        image, filter_, output = self._arranged(first.shape, second.shape, result)
+        shapes = self._arranged(first.shape, second.shape, result)
+        image, filter_, output = ([shape[axis] for axis in self._axes] for shape in shapes)
         yield Check.equal(filter_[0] % self.groups, 0, self._about_groups("the filters"))
         yield Check.equal(image[1] % self.groups, 0, self._about_groups("the channels"))
         yield Check.equal(
@@ -107,7 +118,8 @@ class Conv(COp):
     def reference(self, first: np.ndarray, second: np.ndarray, *sizes: np.ndarray) -> np.ndarray:
         padding = [int(size) for size in sizes[: self.rank]]
         result = np.zeros([int(size) for size in sizes[self.rank :]], first.dtype)
-        image, filter_, output = self._arranged(first, second, result)
+        arrays = self._arranged(first, second, result)
+        image, filter_, output = (array.transpose(self._axes) for array in arrays)
         spans = [
             (count - 1) * s + 1 for count, s in zip(output.shape[2:], self.stride, strict=True)
         ]
@@ -131,10 +143,10 @@ class Conv(COp):
             else:
                 axes = "xyz"[: self.rank]
                 weights += np.einsum(f"ngc{axes},ngk{axes}->gkc", cells, y)
-        if self.computed is not ConvOperand.IMAGE:
-            return result
-        inside = zip(padding, image.shape[2:], strict=True)
-        return _cut(padded, [slice(before, before + size) for before, size in inside])
+        if self.computed is ConvOperand.IMAGE:
+            inside = zip(padding, image.shape[2:], strict=True)
+            image[...] = _cut(padded, [slice(before, before + size) for before, size in inside])
+        return result
 
     def _grouped(self, array: np.ndarray, axis: int) -> np.ndarray:
         """A view with `axis` split into the groups and their members."""
