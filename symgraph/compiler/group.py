@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from symgraph.graph import Constant, Shape, Size, Variable
+from symgraph.graph import Constant, Origin, Shape, Size, Variable
 from symgraph.loops.body import Body, Piece
 from symgraph.loops.index import Index, counter, ravel
 from symgraph.loops.instructions import Buffer, Load, Ref, Store
@@ -40,15 +40,17 @@ class Group(Body):
         self._scatters = first.scattered is not None
         self._colliding = frozenset(n for n, a in enumerate(axes) if a < (first.scattered or 0))
         self._partly_written: set[Buffer] = set()
+        self._origins: list[Origin] = []
         self._emit(first, list(range(len(axes))))
 
     def admit(self, piece: Piece) -> bool:
         """Add the piece if it fits the loops and needs only what its own iteration computes."""
-        loops = self._loops_for(piece)
+        loops, known = self._loops_for(piece), len(self._origins)
         if loops is not None and len(self.numbers) < _MOST_INSTRUCTIONS:
             with suppress(_ConflictError), self.attempt():
                 self._emit(piece, loops)
                 return True
+        del self._origins[known:]
         return False
 
     def mark_partly_written(self, buffer: Buffer) -> None:
@@ -84,6 +86,7 @@ class Group(Body):
             return self.literal(variable.value, variable.dtype)
         if variable in self._inlined:
             assert variable.node and isinstance(variable.node.op, Inlined)
+            self._origins.append(variable.origin)
             return variable.node.op.element(self, variable.node, index)
         buffer, offset = self._buffer_of(variable), ravel(index, variable.type.shape)
         for store in self.effects:
@@ -97,6 +100,7 @@ class Group(Body):
         self, variable: Variable, index: Index, value: Ref, combiner: str | None = None
     ) -> None:
         offset = ravel(index, variable.type.shape)
+        self._origins.append(variable.origin)
         self.effects.append(Store(self._buffer_of(variable), offset, value, combiner))
 
     def kernel(self) -> Kernel:
@@ -107,4 +111,5 @@ class Group(Body):
             self._reduced,
             self._parts,
             self._colliding,
+            origins=tuple(dict.fromkeys(self._origins)),
         )

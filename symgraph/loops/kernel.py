@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from symgraph.graph import sizes
+from symgraph.graph import Origin, sizes
 from symgraph.graph.sizes import Shape, Size, Substitution
 from symgraph.loops.index import Counter, counter
 from symgraph.loops.instructions import (
@@ -35,6 +35,7 @@ class Kernel:
     parts: Size | None = None
     colliding: frozenset[int] = frozenset()
     is_commit: bool = False  # It writes shared storage, so it does nothing after a fault.
+    origins: tuple[Origin, ...] = ()  # The user's operations that it computes, for profiles.
 
     @property
     def kept(self) -> list[int]:
