@@ -7,7 +7,7 @@ from typing import Any
 from symgraph.compiler.c_text import c_error, c_string, render, with_line_numbers
 from symgraph.compiler.kernel_source import NAME, Parameter, print_kernel
 from symgraph.compiler.options import Options, Target
-from symgraph.compiler.program import OpCall, Operand, Place, Program
+from symgraph.compiler.program import OpCall, Operand, Place, Program, Step
 from symgraph.compiler.size_table import SizeTable
 from symgraph.compiler.splice import Splicer
 from symgraph.compiler.toolchain import vector_functions
@@ -46,6 +46,17 @@ class _Tables:
         self.splicer = Splicer(target.device)
         self.kernels: dict[str, str] = {}  # Text, and the name that it gets.
         self.faults: dict[Fault, int] = {}
+
+    def step(self, step: Step) -> dict[str, Any]:
+        row = self.call(step) if isinstance(step, OpCall) else self.launch(step)
+        origins = [step.node.origin] if isinstance(step, OpCall) else step.origins
+        return row | {
+            "name": c_string(row["kernel"] or row["node"].label),
+            # The copy of an argument has the origin of that argument, which is no operation.
+            "origins": [self.origins[origin] for origin in origins if origin in self.origins],
+            "reads": [self.buffers[buffer] for buffer in step.reads],
+            "writes": [self.buffers[buffer] for buffer in step.writes],
+        }
 
     def launch(self, kernel: Kernel) -> dict[str, Any]:
         source = print_kernel(kernel, self.target, self.options)
@@ -104,7 +115,7 @@ def print_module(
     """`origins` are the user's operations, by whose position the module reports errors."""
     tables = _Tables(program, origins, target, options)
     splicer = tables.splicer
-    steps = [tables.launch(s) if isinstance(s, Kernel) else tables.call(s) for s in program.steps]
+    steps = [tables.step(step) for step in program.steps]
     buffers = tables.buffer_rows()
     faults = [tables.fault_row(fault) for fault in tables.faults]
     results = [

@@ -30,6 +30,16 @@ class COp(Op):
     libraries: ClassVar[Mapping[str, Sequence[str]]] = {}
     # Whether a step only queues work on the stream, so that a CUDA graph can replay it.
     capturable: ClassVar[bool] = False
+    # Whether nodes share no device memory of their own, so that one may run beside another.
+    concurrent: ClassVar[bool] = False
+
+    def only_launches(self, kernels: str) -> bool:
+        """Whether a step on a GPU does nothing but launch kernels through `KERNEL`.
+
+        It then works on arguments and results where they lie, and not on copies. `kernels` is the
+        option of `compile`.
+        """
+        return False
 
     def section_files(self, device: str) -> list[Path]:
         """The op's files for a kind of device, as absolute paths."""

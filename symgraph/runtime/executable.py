@@ -14,6 +14,7 @@ from symgraph.runtime import native, pygpu
 from symgraph.runtime.device import Device
 from symgraph.runtime.device_array import DeviceArray
 from symgraph.runtime.gpu_arguments import GpuView, conformed, gpu_view, host_array
+from symgraph.runtime.profile import Profile, read_profile
 from symgraph.runtime.signature import about_argument, check_shapes
 from symgraph.runtime.state import STATE
 
@@ -116,6 +117,17 @@ class Executable:
             check_shapes(self._graph.arguments, self._shapes)  # It knows their names.
             raise error
         return [self._wrap(dtype, slot) for dtype, slot in self._outputs]
+
+    def profile(self, values: Sequence[Any]) -> Profile:
+        self._device._runtime()  # Refuses a forked process.
+        arrays = [self._pass(position, value) for position, value in enumerate(values)]
+        timings = self._ffi.new("sg_timings*")
+        if self._runtime.sg_profile(self._handle, self._arguments, timings):
+            error = self._device._last_error()
+            check_shapes(self._graph.arguments, [array.shape for array in arrays])
+            raise error
+        self._device.synchronize()  # The last steps still read `arrays`.
+        return read_profile(timings, self._graph.origins)
 
     def _pass(self, position: int, value: Any) -> np.ndarray | GpuView:
         variable, slot = self._inputs[position]

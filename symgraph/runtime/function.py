@@ -15,6 +15,7 @@ from symgraph.ops.c_op import COp
 from symgraph.ops.substitution import Pairs, as_mapping
 from symgraph.runtime.device import Device
 from symgraph.runtime.executable import Executable, Statistics
+from symgraph.runtime.profile import Profile
 from symgraph.runtime.reference import Interpreter
 from symgraph.runtime.signature import in_order
 from symgraph.runtime.state import STATE
@@ -77,6 +78,21 @@ class Function:
                 for variable in reversed(resized):
                     STATE.replace(variable, results.pop())
             return results
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
+        """Time a call with these arguments, and each of its steps.
+
+        The steps run many times, and shared variables then get their old values back.
+        """
+        engine = self._engine
+        if not isinstance(engine, Executable):
+            raise ValueError("a function in reference mode has no steps to profile")
+        values = in_order(self.inputs, args, kwargs)
+        with self._lock, STATE.writing():
+            stored = [STATE.move(variable, self.device) for variable in self._open_shared]
+            if not engine.is_bound:
+                engine.bind()
+            return engine.profile([*values, *stored])
 
     @property
     def source(self) -> str:

@@ -46,6 +46,20 @@ typedef struct {
   uint64_t calls, plans, captures, replays, launches, arena_bytes;
 } sg_statistics;
 
+typedef struct {
+  const char* name;
+  const int* origins;  // The operations that it computes, by position as in sg_options.
+  int origin_count;
+  uint64_t bytes;  // Of the buffers that it reads and writes.
+  double seconds;
+} sg_step_timing;
+
+typedef struct {
+  double seconds;               // Of a whole call, on the device.
+  const sg_step_timing* steps;  // Valid until the function is profiled again or closed.
+  int step_count;
+} sg_timings;
+
 typedef struct sg_function sg_function;
 
 const sg_error* sg_last_error(void);
@@ -59,6 +73,8 @@ int sg_bind(sg_function* function, int index, void* data);
 
 // Runs one step. Give each result's memory back with sg_release. `call` may be null.
 int sg_call(sg_function* function, const sg_array* arguments, sg_array* results, uint64_t* call);
+// Times a call and each of its steps, by running them many times. Shared storage is put back.
+int sg_profile(sg_function* function, const sg_array* arguments, sg_timings* timings);
 void sg_get_statistics(sg_function* function, sg_statistics* statistics);
 
 // Memory on the device. These are ordered with the calls; sg_download waits for all of them.

@@ -76,10 +76,12 @@ struct OpCall {
 template <class Base, class T> Base* create() { return new T(); }
 template <class Base, class T> void destroy(Base* object) { delete static_cast<T*>(object); }
 
-// One of the two is set.
 struct Step {
-  const Launch* launch;
+  const Launch* launch;  // Either this or `op` is set.
   const OpCall* op;
+  const char* name;
+  List<int> origins;
+  List<int> reads, writes;  // Buffers.
 };
 
 struct Measure {

@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 
+#include <chrono>
 #include <cstdlib>
 #include <cstring>
 #ifdef _OPENMP
@@ -40,6 +41,12 @@ class Device {
   void upload(void* to, const void* from, size_t bytes) { download(to, from, bytes); }
   void download(void* to, const void* from, size_t bytes) {
     if (bytes) memcpy(to, from, bytes);
+  }
+
+  template <class Work> double seconds_for(Work work) {
+    const auto start = std::chrono::steady_clock::now();
+    work();
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
 
   void synchronize() {}

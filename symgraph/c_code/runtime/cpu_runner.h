@@ -7,7 +7,10 @@ namespace sg {
 
 class Runner : public Backend {
  public:
-  struct Recording {};  // What a plan keeps to run again. The CPU needs nothing.
+  // What a plan keeps to run its steps again. Empty until the first run.
+  struct Recording {
+    std::vector<int> steps;
+  };
 
   Runner(Instance& instance, const std::string&) : instance_(instance) {}
 
@@ -21,9 +24,15 @@ class Runner : public Backend {
   }
   void release_arguments() {}
 
-  void run(StageSteps& steps, Recording&) {
+  // A recording that runs one step so many times.
+  Recording repetition(int step, int count) const { return {std::vector<int>(count, step)}; }
+
+  void run(StageSteps& steps, Recording& recording) {
+    if (recording.steps.empty())
+      for (int number = steps.begin; number < steps.end; number++)
+        recording.steps.push_back(number);
     faults_ = {};
-    for (int number = steps.begin; number < steps.end; number++) {
+    for (int number : recording.steps) {
       const Step& step = instance_.step(number);
       if (step.op) {
         instance_.run_op(*step.op, steps.op_plan(number), steps.stage);

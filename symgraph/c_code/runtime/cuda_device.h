@@ -68,6 +68,19 @@ class Device {
     synchronize();
   }
 
+  // How long the stream takes for what `work` queues.
+  template <class Work> double seconds_for(Work work) {
+    for (cudaEvent_t* event : {&began_, &ended_})
+      if (!*event) SG_REQUIRE(cudaEventCreateWithFlags(event, cudaEventDefault));
+    SG_REQUIRE(cudaEventRecord(began_, stream_));
+    work();
+    SG_REQUIRE(cudaEventRecord(ended_, stream_));
+    synchronize();
+    float milliseconds = 0;
+    SG_REQUIRE(cudaEventElapsedTime(&milliseconds, began_, ended_));
+    return milliseconds / 1e3;
+  }
+
   // Waits for the stream. If a fault was recorded, clears it and throws its error.
   void synchronize() {
     SG_REQUIRE(cudaMemcpyAsync(seen_, faults, sizeof *seen_, cudaMemcpyDeviceToHost, stream_));
@@ -122,6 +135,7 @@ class Device {
   const int ordinal_;
   std::recursive_mutex mutex_;
   cudaStream_t stream_ = nullptr;
+  cudaEvent_t began_ = nullptr, ended_ = nullptr;
   std::once_flag started_;
   FaultRecord* seen_ = nullptr;
   uint64_t calls_ = 0;

@@ -22,6 +22,7 @@ class Runner : public Backend {
   struct Segment {
     int begin, end;
     bool is_graph;
+    int copies = 1;  // Of each step. A profile asks for several.
     cudaGraph_t graph = nullptr;
     cudaGraphExec_t executable = nullptr;
     std::vector<KernelNode> patchable = {};
@@ -105,6 +106,12 @@ class Runner : public Backend {
     borrowed_.clear();
   }
 
+  // A recording that runs one step so many times.
+  Recording repetition(int step, int count) const {
+    const OpCall* op = instance_.step(step).op;
+    return {{{step, step + 1, !op || op->capturable, count}}};
+  }
+
   void run(StageSteps& steps, Recording& recording) {
     if (recording.segments.empty()) recording.segments = split(steps);
     for (Segment& segment : recording.segments) {
@@ -151,9 +158,10 @@ class Runner : public Backend {
   }
 
   void queue(StageSteps& steps, Segment& segment) {
-    if (segment.begin == steps.begin && instance_.program.can_fault)
+    if (segment.begin == steps.begin && segment.copies == 1 && instance_.program.can_fault)
       queue_kernel({kernel_named("sg_stamp"), 1, 1, nullptr, {}}, segment, true);
-    for (int number = segment.begin; number < segment.end; number++) {
+    for (int i = 0; i < (segment.end - segment.begin) * segment.copies; i++) {
+      const int number = segment.begin + i / segment.copies;
       const Step& step = instance_.step(number);
       if (step.op) {
         instance_.run_op(*step.op, steps.op_plan(number), steps.stage);

@@ -6,6 +6,7 @@
 
 #include "arena.h"
 #include "instance.h"
+#include "profiler.h"
 
 namespace sg {
 
@@ -34,7 +35,10 @@ struct Plan {
 class Function {
  public:
   Function(const std::string& folder, const sg_options& options)
-      : instance_(folder, options), runner_(instance_, folder), program_(instance_.program) {
+      : instance_(folder, options),
+        runner_(instance_, folder),
+        profiler_(instance_, runner_),
+        program_(instance_.program) {
     try {
       load_constants(read_file(folder + "/constants.bin"));
       int begin = 0;
@@ -62,23 +66,7 @@ class Function {
 
   uint64_t call(const sg_array* arguments, sg_array* results) {
     const std::lock_guard<std::mutex> lock(mutex_);
-    check(arguments);
-    for (size_t i = 0; i < program_.results.size(); i++) results[i].data = nullptr;
-    instance_.evaluate_sizes(0, arguments, nullptr);
-    instance_.frame.call = device().next_call(program_.can_fault);
-    instance_.statistics.calls++;
-    try {
-      runner_.accept(arguments);
-      for (size_t stage = 0; stage < stages_.size(); stage++) {
-        if (stage) instance_.evaluate_sizes(stage, arguments, measured_.data());
-        run_stage(stage, results);
-      }
-    } catch (...) {
-      for (size_t i = 0; i < program_.results.size(); i++) device().release(results[i].data);
-      runner_.release_arguments();
-      throw;
-    }
-    runner_.release_arguments();
+    run_stages(arguments, results, [&](Plan& plan) { runner_.run(plan.steps, plan.recording); });
     for (const Operand& result : program_.results) {
       results->rank = 0, results->on_device = Device::is_gpu;
       for (SizeRef size : result.shape)
@@ -86,6 +74,17 @@ class Function {
       results++;
     }
     return instance_.frame.call;
+  }
+
+  sg_timings profile(const sg_array* arguments) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    device().synchronize();
+    profiler_.clear();
+    std::vector<sg_array> results(program_.results.size());
+    run_stages(arguments, results.data(),
+               [&](Plan& plan) { profiler_.time_stage(plan.steps, plan.recording); });
+    for (const sg_array& result : results) device().release(result.data);
+    return profiler_.timings();
   }
 
   sg_statistics statistics() {
@@ -138,7 +137,31 @@ class Function {
         throw Error{ValueError, "a shared variable needs sg_bind"};
   }
 
-  void run_stage(int stage, sg_array* results) {
+  // Makes each stage ready in turn, and has `run` do its steps.
+  template <class Run> void run_stages(const sg_array* arguments, sg_array* results, Run run) {
+    check(arguments);
+    for (size_t i = 0; i < program_.results.size(); i++) results[i].data = nullptr;
+    instance_.evaluate_sizes(0, arguments, nullptr);
+    instance_.frame.call = device().next_call(program_.can_fault);
+    instance_.statistics.calls++;
+    try {
+      runner_.accept(arguments);
+      for (size_t stage = 0; stage < stages_.size(); stage++) {
+        if (stage) instance_.evaluate_sizes(stage, arguments, measured_.data());
+        run(enter_stage(stage, results));
+        for (const Measure& measure : program_.stages.begin()[stage].measures)
+          device().download(&measured_[measure.index], instance_.address(measure.buffer),
+                            sizeof(int64_t));
+      }
+    } catch (...) {
+      for (size_t i = 0; i < program_.results.size(); i++) device().release(results[i].data);
+      runner_.release_arguments();
+      throw;
+    }
+    runner_.release_arguments();
+  }
+
+  Plan& enter_stage(int stage, sg_array* results) {
     for (const Operand& result : program_.results) {
       const Buffer& buffer = instance_.buffer(result.buffer);
       if (buffer.stage != stage) continue;
@@ -149,10 +172,7 @@ class Function {
     plan.last_use = instance_.statistics.calls;
     instance_.frame.offsets[stage] = plan.offsets.data();
     instance_.frame.fault_ids = plan.fault_ids.data();
-    runner_.run(plan.steps, plan.recording);
-    for (const Measure& measure : program_.stages.begin()[stage].measures)
-      device().download(&measured_[measure.index], instance_.address(measure.buffer),
-                        sizeof(int64_t));
+    return plan;
   }
 
   Plan& plan_for(int stage) {
@@ -239,6 +259,7 @@ class Function {
 
   Instance instance_;
   Runner runner_;
+  Profiler profiler_;
   const Program& program_;
   std::mutex mutex_;
   std::deque<StagePlans> stages_;

@@ -100,6 +100,7 @@ class Instance {
 
   const Buffer& buffer(int number) const { return program.buffers.begin()[number]; }
   const Step& step(int number) const { return program.steps.begin()[number]; }
+  size_t bytes_of(int number) const { return frame.sizes[buffer(number).bytes]; }
 
   void* address(int number) const {
     const Buffer& found = buffer(number);

@@ -41,6 +41,10 @@ int sg_call(sg_function* function, const sg_array* arguments, sg_array* results,
   });
 }
 
+int sg_profile(sg_function* function, const sg_array* arguments, sg_timings* timings) {
+  return with(function->device(), [&](auto&) { *timings = function->profile(arguments); });
+}
+
 void sg_get_statistics(sg_function* function, sg_statistics* statistics) {
   *statistics = function->statistics();
 }

@@ -112,7 +112,8 @@ extern "C" __attribute__((visibility("default"))) constexpr sg::Program sg_progr
     },
     {
 % for step in steps
-        ${"{&sg_launch" ~ loop.index0 ~ ", nullptr}" if step.kernel else "{nullptr, &sg_call" ~ loop.index0 ~ "}"},
+        {${"&sg_launch" ~ loop.index0 ~ ", nullptr" if step.kernel else "nullptr, &sg_call" ~ loop.index0},
+         ${step.name}, {${step.origins | join(", ")}}, {${step.reads | join(", ")}}, {${step.writes | join(", ")}}},
 % endfor
     },
     {
