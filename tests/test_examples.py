@@ -43,13 +43,12 @@ def test_an_installed_copy_runs_the_line_reader(source, tmp_path, run_python):
     shutil.rmtree(checkout)
 
     def sources(package):
-        files = (path for path in package.rglob("*") if path.is_file() and path.suffix != ".pyc")
-        return {path.relative_to(package) for path in files}
+        files = (path for path in package.rglob("*") if path.suffix not in (".pyc", ".so"))
+        return {path.relative_to(package) for path in files if path.is_file()}
 
     assert sources(site / "symgraph") == sources(ROOT / "symgraph")
-    where = run_python(
-        "-c", "import symgraph; print(symgraph.__file__)", cwd=tmp_path, package=site
-    )
+    program = "from symgraph.runtime import shortcut; print(shortcut.extension().__file__)"
+    where = run_python("-c", program, cwd=tmp_path, package=site)
     assert where.startswith(str(site))
     # A cache of its own, so that the installed C sources are compiled.
     settings = {"SYMGRAPH_CACHE_DIR": tmp_path / "cache"} if source == "wheel" else {}

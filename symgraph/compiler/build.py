@@ -1,5 +1,6 @@
 """Finds a function's native module in the cache, or builds it."""
 
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,8 +15,6 @@ from symgraph.compiler.options import Options, Target
 from symgraph.compiler.passes import scheduled
 from symgraph.compiler.toolchain import Library
 from symgraph.ops.c_op import C_CODE
-
-_RUNTIME_FILE = "libsymgraph.so"
 
 
 @dataclass(frozen=True)
@@ -41,16 +40,28 @@ def _library(name: str) -> Library:
 def build_runtime(device: str) -> Path:
     """The library with plans, the arena and capture, which all modules of a device kind share."""
     libraries = [_library("cudart")] if device == "cuda" else []
+    libraries.append(Library("dl"))
     flags = [*toolchain.PLAIN_FLAGS, "-DSG_CUDA" if device == "cuda" else "-fopenmp", "-pthread"]
+    source = C_CODE / "runtime" / "runtime.cpp"
+    return cached_library("libsymgraph.so", source, flags, [runtime_sources()], libraries)
+
+
+def cached_library(
+    name: str,
+    source: Path,
+    flags: Sequence[str],
+    versions: Sequence[str],
+    libraries: Sequence[Library] = (),
+) -> Path:
+    """A shared library, built unless the cache has it for these `versions` of its sources."""
     identities = [library.identity for library in libraries]
-    key = "runtime-" + digest([runtime_sources(), flags, identities, toolchain.host_identity()])
+    key = f"{source.stem}-" + digest([versions, flags, identities, toolchain.host_identity()])
 
     def fill(folder: Path) -> None:
-        source, output = C_CODE / "runtime" / "runtime.cpp", folder / _RUNTIME_FILE
-        toolchain.compile_library(source, output, flags, [*libraries, Library("dl")])
+        toolchain.compile_library(source, folder / name, flags, libraries)
 
     found = cache.find(key)
-    return (found[0] if found else cache.create(key, fill)) / _RUNTIME_FILE
+    return (found[0] if found else cache.create(key, fill)) / name
 
 
 def build_module(graph: FunctionGraph, options: Options, target: Target) -> Module:

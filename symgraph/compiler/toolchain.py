@@ -140,9 +140,10 @@ def compile_library(
     source: Path, output: Path, flags: Sequence[str], libraries: Iterable[Library]
 ) -> None:
     """Build a shared library, or raise with the compiler's first errors."""
-    command = [*host_compiler(), *_COMMON, f"-I{INCLUDE}", *flags, str(source), "-o", output.name]
-    command += [flag for library in libraries for flag in library.flags]
+    command = [*host_compiler(), *_COMMON, f"-I{INCLUDE}"]
     command += ["-Wl,--no-undefined"] * (not any("sanitize" in word for word in command))
+    command += [*flags, str(source), "-o", output.name]
+    command += [flag for library in libraries for flag in library.flags]
     finished = subprocess.run(command, cwd=output.parent, capture_output=True)
     if finished.returncode:
         report = (finished.stderr + finished.stdout).decode(errors="replace")

@@ -71,9 +71,9 @@ class Upload:
             for stream in (self._array.device.stream, consumer):
                 if stream:
                     done.precede(stream)
-            self._array._consumer, self._done = consumer, None
+            self._done = None
             if consumer:
-                outlive(self._array, consumer)
+                self._array._lend(consumer)
             if sync:
                 done.synchronize()
         return self._array

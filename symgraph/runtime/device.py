@@ -7,7 +7,7 @@ import re
 import threading
 import warnings
 from collections import deque
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -68,9 +68,7 @@ class Device:
         """The stream that functions run on; None on the CPU."""
         if not self.is_gpu:
             return None
-        return Stream(
-            self, int(native.interface().cast("uintptr_t", self._make("sg_compute_stream")))
-        )
+        return Stream(self, native.as_integer(self._make("sg_compute_stream")))
 
     def send(self, array: Any) -> Any:
         """The array on this device: a NumPy array on the CPU, else a `DeviceArray`.
@@ -111,6 +109,10 @@ class Device:
         pointer = native.interface().new("void**")
         self._invoke(function, *arguments, pointer)
         return pointer[0]
+
+    def _owning(self, memory: Any) -> Any:
+        """The same pointer, as an object that releases the memory when it is dropped."""
+        return native.interface().gc(memory, partial(self._loaded.sg_release, self._ordinal))
 
     def _last_error(self) -> Exception:
         return native.last_error(self._loaded)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Iterator
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,24 +26,42 @@ class DeviceArray:
     Other libraries take it without a copy through DLPack or `__cuda_array_interface__`.
     """
 
+    # shortcut.cpp makes results by filling the named slots, without `__init__`.
+    __slots__ = (
+        "__dict__",
+        "__weakref__",
+        "_address",
+        "_call",
+        "_owner",
+        "device",
+        "dtype",
+        "shape",
+    )
+
     def __init__(
         self, device: Device, memory: Any, shape: tuple[int, ...], dtype: np.dtype, call: int = 0
     ) -> None:
         self.device = device
         self.shape = shape
         self.dtype = dtype
-        self._memory = memory
-        self._call = call
-        self._is_used_elsewhere = False  # On a stream that we cannot name when it is released.
-        self._consumer: Stream | None = None  # Another stream that is known to use it.
+        self._address = native.as_integer(memory)
+        self._owner = device._owning(memory)
+        self._call = call  # The number of the call that computes it.
 
-    def __del__(self) -> None:
-        runtime, ordinal = self.device._loaded, self.device._ordinal
-        if self._is_used_elsewhere:
-            runtime.sg_wait_for_all_streams(ordinal)
-        elif self._consumer and self.device.stream:
-            self.device.stream.wait_for(self._consumer)
-        runtime.sg_release(ordinal, self._memory)
+    @property
+    def _memory(self) -> Any:
+        return native.interface().cast("void*", self._address)
+
+    @cached_property
+    def _borrowers(self) -> list[Stream | None]:
+        """Other streams that use it. None stands for one that may be gone by its release."""
+        streams: list[Stream | None] = []
+        weakref.finalize(self, _release_after, streams, self.device, self._owner).atexit = False
+        return streams
+
+    def _lend(self, stream: Stream | None) -> None:
+        if stream not in self._borrowers:
+            self._borrowers.append(stream)
 
     @property
     def ndim(self) -> int:
@@ -110,11 +130,11 @@ class DeviceArray:
     def _address_for_others(self) -> int:
         self.device._invoke("sg_check_faults")
         self._require_success()
-        return int(native.interface().cast("uintptr_t", self._memory))
+        return self._address
 
     def _address_when_ready(self) -> int:
         self.device.synchronize()
-        self._is_used_elsewhere = True
+        self._lend(None)
         return self._address_for_others()
 
     @property
@@ -145,7 +165,16 @@ class DeviceArray:
         address, own = self._address_for_others(), self.device.stream
         assert own
         if stream not in (None, 0, _LEGACY_STREAM, own.handle):
-            self._is_used_elsewhere |= not self._consumer or stream != self._consumer.handle
+            self._lend(next((s for s in self._borrowers if s and s.handle == stream), None))
             if stream != dlpack.NO_STREAM:
                 Stream(self.device, stream).wait_for(own)
         return dlpack.export(address, self.shape, self.dtype, self.device._ordinal, owner=self)
+
+
+def _release_after(borrowers: list[Stream | None], device: Device, owner: Any) -> None:
+    """Order the reuse of a dropped array's memory, which `owner` holds until this returns."""
+    for stream in borrowers:
+        if stream and device.stream:
+            device.stream.wait_for(stream)
+        else:
+            device._loaded.sg_wait_for_all_streams(device._ordinal)

@@ -2,18 +2,22 @@
 
 import math
 import os
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from symgraph.compiler.build import build_module
 from symgraph.compiler.function_graph import FunctionGraph
 from symgraph.compiler.options import KERNELS, Options
-from symgraph.runtime import native, pygpu
+from symgraph.graph import Variable
+from symgraph.runtime import native, shortcut
 from symgraph.runtime.device import Device
 from symgraph.runtime.device_array import DeviceArray
-from symgraph.runtime.gpu_arguments import GpuView, conformed, gpu_view, host_array
+from symgraph.runtime.gpu_arguments import GpuView, conformed, gpu_view, hold_foreign, host_array
 from symgraph.runtime.profile import Profile, read_profile
 from symgraph.runtime.signature import about_argument, check_shapes
 from symgraph.runtime.state import STATE
@@ -34,12 +38,16 @@ class Executable:
     _handle: Any = None
 
     def __init__(self, graph: FunctionGraph, options: Options, device: Device) -> None:
-        self.module = build_module(graph, options, device._target)
+        with ThreadPoolExecutor() as pool:
+            extension = pool.submit(shortcut.extension)
+            self.module = build_module(graph, options, device._target)
+        self._extension = extension.result()
         self._graph, self._device = graph, device
         self._ffi = ffi = native.interface()
         self._runtime = device._runtime(self.module.runtime)
         self._handle = self._open(options)
 
+        self._lock = threading.Lock()  # For these buffers.
         self._arguments = ffi.new("sg_array[]", len(graph.arguments))
         self._results = ffi.new("sg_array[]", len(graph.results))
         self._call = ffi.new("uint64_t*")
@@ -48,9 +56,6 @@ class Executable:
             (v.dtype, slot) for v, slot in zip(graph.results, self._results, strict=True)
         ]
         self._shapes: list[Any] = [None] * len(graph.arguments)
-        self._generation = -1
-        release = self._runtime.sg_release
-        self._release_host = lambda memory: release(0, memory)
 
     def __del__(self) -> None:
         # Not at exit, where another thread or a later exit handler may still be calling.
@@ -87,47 +92,61 @@ class Executable:
         self._runtime.sg_get_statistics(self._handle, counts)
         return Statistics(*(getattr(counts, name) for name in Statistics._fields))
 
-    @property
-    def is_bound(self) -> bool:
-        """Whether the module has the current storage of all its shared variables."""
-        return self._generation == STATE.generation or not self._graph.state
-
     def bind(self) -> None:
+        """Give the module the current storage of its shared variables, while writing `STATE`."""
         for index, variable in enumerate(self._graph.state):
             storage = STATE.move(variable, self._device)
             memory = storage._memory if self._device.is_gpu else native.address_of(storage)
             if self._runtime.sg_bind(self._handle, index, memory):
                 raise self._device._last_error()
-        self._generation = STATE.generation
 
-    def run(self, values: Sequence[Any]) -> list[Any]:
+    def with_shortcut(self, call: Callable[..., Any], is_single: bool) -> Callable[..., Any]:
+        """`call`, made native for arguments that need no conversion, given by position.
+
+        It must do what `run` does for those, and keep this object alive.
+        """
+        if self._extension is None:
+            return call
+        device, runtime, arguments = self._device, self._runtime, self._graph.arguments
+        entry_points = runtime.sg_call, runtime.sg_check_call, runtime.sg_release
+        return self._extension.Shortcut(
+            (device._ordinal, *map(native.as_integer, entry_points)),
+            native.as_integer(self._handle),
+            tuple(variable.dtype for variable in arguments),
+            tuple(variable.dtype for variable in self._graph.results),
+            tuple(map(self._may_be_on_gpu, range(len(arguments)))),
+            device if device.is_gpu else None,
+            DeviceArray,
+            call,
+            partial(_raise_error, device, arguments),
+            is_single,
+        )
+
+    def run(self, *values: Any) -> list[Any]:
         device = self._device
-        if device.is_gpu:
-            device._runtime()  # Refuses a forked process.
-        arrays = [self._pass(position, value) for position, value in enumerate(values)]
-        failed = self._runtime.sg_call(self._handle, self._arguments, self._results, self._call)
-        error = device._last_error() if failed else None
-        if device.is_gpu:
-            views = [array for array in arrays if isinstance(array, GpuView)]
-            if foreign := [view for view in views if not isinstance(view.owner, DeviceArray)]:
-                device._hold(foreign)
-                if device.stream and any(pygpu.is_array(view.owner) for view in foreign):
-                    device.stream.synchronize()  # Its users have no way to order a later write.
-        if error:
-            check_shapes(self._graph.arguments, self._shapes)  # It knows their names.
-            raise error
-        return [self._wrap(dtype, slot) for dtype, slot in self._outputs]
+        runtime = device._runtime()  # Refuses a GPU in a forked process.
+        with self._lock:
+            arrays = [self._pass(position, value) for position, value in enumerate(values)]
+            try:
+                if runtime.sg_call(self._handle, self._arguments, self._results, self._call):
+                    _raise_error(device, self._graph.arguments, arrays)
+                return [self._wrap(dtype, slot) for dtype, slot in self._outputs]
+            finally:
+                if device.is_gpu:
+                    hold_foreign(arrays, device)
 
     def profile(self, values: Sequence[Any]) -> Profile:
-        self._device._runtime()  # Refuses a forked process.
-        arrays = [self._pass(position, value) for position, value in enumerate(values)]
-        timings = self._ffi.new("sg_timings*")
-        if self._runtime.sg_profile(self._handle, self._arguments, timings):
-            error = self._device._last_error()
-            check_shapes(self._graph.arguments, [array.shape for array in arrays])
-            raise error
-        self._device.synchronize()  # The last steps still read `arrays`.
-        return read_profile(timings, self._graph.origins)
+        runtime = self._device._runtime()
+        with self._lock:
+            arrays = [self._pass(position, value) for position, value in enumerate(values)]
+            timings = self._ffi.new("sg_timings*")
+            if runtime.sg_profile(self._handle, self._arguments, timings):
+                _raise_error(self._device, self._graph.arguments, arrays)
+            self._device.synchronize()  # The last steps still read `arrays`.
+            return read_profile(timings, self._graph.origins)
+
+    def _may_be_on_gpu(self, position: int) -> bool:
+        return self._device.is_gpu and position not in self.module.arguments_on_host
 
     def _pass(self, position: int, value: Any) -> np.ndarray | GpuView:
         variable, slot = self._inputs[position]
@@ -151,7 +170,7 @@ class Executable:
 
     def _convert(self, position: int, value: Any) -> np.ndarray | GpuView:
         device, dtype = self._device, self._inputs[position][0].dtype
-        can_stay = device.is_gpu and position not in self.module.arguments_on_host
+        can_stay = self._may_be_on_gpu(position)
         if can_stay and not isinstance(value, np.ndarray) and (view := gpu_view(value)):
             return conformed(view, dtype) if view.device is device else host_array(view, dtype)
         return host_array(value, dtype)
@@ -160,5 +179,12 @@ class Executable:
         shape = tuple(slot.shape[0 : slot.rank])
         if self._device.is_gpu:
             return DeviceArray(self._device, slot.data, shape, dtype, self._call[0])
-        memory = self._ffi.gc(slot.data, self._release_host)
+        memory = self._device._owning(slot.data)
         return np.ndarray(shape, dtype, self._ffi.buffer(memory, math.prod(shape) * dtype.itemsize))
+
+
+def _raise_error(device: Device, arguments: Sequence[Variable], arrays: Sequence[Any]) -> NoReturn:
+    """For this thread's last call, which failed."""
+    error = device._last_error()
+    check_shapes(arguments, [array.shape for array in arrays])  # It knows their names.
+    raise error

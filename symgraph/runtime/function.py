@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from symgraph.compiler.function_graph import prepare
 from symgraph.compiler.options import Options
-from symgraph.graph import Input, Op, Shared, Variable, leaves_of, nodes_in_order
+from symgraph.graph import Input, Op, Variable, leaves_of, nodes_in_order
 from symgraph.graph.leaves import tensor
 from symgraph.graph.variable import METHODS
 from symgraph.ops.c_op import COp
 from symgraph.ops.substitution import Pairs, as_mapping
+from symgraph.runtime.caller import Caller
 from symgraph.runtime.device import Device
 from symgraph.runtime.executable import Executable, Statistics
 from symgraph.runtime.profile import Profile
@@ -27,6 +27,10 @@ class Function:
     Pickling or deep-copying it takes its shared variables along.
     """
 
+    # Each function has a `__call__` of its own, so that a call needs no Python frame.
+    __slots__ = ("__call__", "__dict__", "__weakref__")
+    __call__: Callable[..., Any]
+
     def __init__(
         self,
         inputs: Sequence[Variable],
@@ -38,46 +42,18 @@ class Function:
     ) -> None:
         self.inputs = tuple(inputs)
         self.device = device
-        self._is_single = not isinstance(outputs, (list, tuple))
+        is_single = not isinstance(outputs, (list, tuple))
         self._definition = (self.inputs, outputs, updates, givens, device, options)
         self._options = options
-        self._graph = graph = prepare(
-            inputs, [outputs] if self._is_single else outputs, updates, givens
-        )
-        self._open_shared = [v for v in graph.arguments if isinstance(v, Shared)]
-        self._writes = bool(graph.updates or self._open_shared)
-        self._lock = threading.Lock()
+        self._graph = graph = prepare(inputs, [outputs] if is_single else outputs, updates, givens)
         self._engine: Executable | Interpreter = (
             Interpreter(graph, options)
             if options.mode == "reference"
             else Executable(graph, options, device)
         )
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        values = (
-            in_order(self.inputs, args, kwargs) if kwargs or len(args) != len(self.inputs) else args
-        )
-        with self._lock:
-            has_state = self._graph.state or self._open_shared
-            results = self._run_with_state(values) if has_state else self._engine.run(values)
-        return results[0] if self._is_single else results
-
-    def _run_with_state(self, values: Sequence[Any]) -> list[Any]:
-        engine = self._engine
-        if not self._writes:
-            with STATE.reading():
-                if isinstance(engine, Interpreter) or engine.is_bound:
-                    return engine.run(values)
-        with STATE.writing():
-            stored = [STATE.move(variable, self.device) for variable in self._open_shared]
-            if isinstance(engine, Executable) and not engine.is_bound:
-                engine.bind()
-            results = engine.run([*values, *stored])
-            if resized := self._graph.resized:
-                self.device.synchronize()  # A call that fails must change nothing.
-                for variable in reversed(resized):
-                    STATE.replace(variable, results.pop())
-            return results
+        self._caller = Caller(self.inputs, graph, self._engine, device, is_single)
+        self.__call__ = self._caller.entry()
+        self.__wrapped__ = self._caller.call  # For `inspect.signature`.
 
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
         """Time a call with these arguments, and each of its steps.
@@ -88,11 +64,7 @@ class Function:
         if not isinstance(engine, Executable):
             raise ValueError("a function in reference mode has no steps to profile")
         values = in_order(self.inputs, args, kwargs)
-        with self._lock, STATE.writing():
-            stored = [STATE.move(variable, self.device) for variable in self._open_shared]
-            if not engine.is_bound:
-                engine.bind()
-            return engine.profile([*values, *stored])
+        return STATE.write(lambda values: engine.profile(self._caller.bind(values)), values)
 
     @property
     def source(self) -> str:

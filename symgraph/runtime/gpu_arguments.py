@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -49,8 +49,7 @@ def gpu_view(value: Any) -> GpuView | None:
         return value
     if isinstance(value, DeviceArray):
         value._require_success()
-        address = int(native.interface().cast("uintptr_t", value._memory))
-        return GpuView(value.device, address, value.shape, value.dtype, value)
+        return GpuView(value.device, value._address, value.shape, value.dtype, value)
     if hasattr(value, "__dlpack_device__"):
         kind, ordinal = value.__dlpack_device__()
         return _from_dlpack(value, ordinal) if kind in (dlpack.CUDA, dlpack.CUDA_MANAGED) else None
@@ -66,6 +65,15 @@ def gpu_of(value: Any) -> Device | None:
     if isinstance(value, DeviceArray):
         return value.device
     return view.device if (view := gpu_view(value)) else None
+
+
+def hold_foreign(arguments: Iterable[Any], device: Device) -> None:
+    """Keep other libraries' arrays among these intact for the work that is queued by now."""
+    views = [argument for argument in arguments if isinstance(argument, GpuView)]
+    if foreign := [view for view in views if not isinstance(view.owner, DeviceArray)]:
+        device._hold(foreign)
+        if device.stream and any(pygpu.is_array(view.owner) for view in foreign):
+            device.stream.synchronize()  # Its users have no way to order a later write.
 
 
 def _from_dlpack(value: Any, ordinal: int) -> GpuView:

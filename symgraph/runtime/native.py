@@ -63,6 +63,10 @@ def last_error(runtime: Any) -> Exception:
     return _ERRORS[error.kind - 1](interface().string(error.message).decode(errors="replace"))
 
 
+def as_integer(pointer: Any) -> int:
+    return int(interface().cast("uintptr_t", pointer))
+
+
 def address_of(array: np.ndarray) -> Any:
     """A pointer to a dense array's elements, which keeps the array alive."""
     return interface().from_buffer(array)

@@ -1,7 +1,8 @@
 """Reference mode: the stabilized graph, run node by node on NumPy."""
 
+import threading
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -20,7 +21,10 @@ from symgraph.runtime.state import STATE
 
 
 class Interpreter:
+    """Stands in for an `Executable`."""
+
     def __init__(self, graph: FunctionGraph, options: Options) -> None:
+        self._lock = threading.Lock()
         self._arguments = graph.arguments
         self._graph = stabilized(graph, options)
         self._nodes = self._graph.nodes
@@ -31,7 +35,13 @@ class Interpreter:
             [*self._graph.roots, *(v for node in self._nodes for v in node.inputs)]
         )
 
-    def run(self, given: Sequence[Any]) -> list[np.ndarray]:
+    def bind(self) -> None:
+        """It looks up the storage of shared variables in each call."""
+
+    def with_shortcut(self, call: Callable[..., Any], is_single: bool) -> Callable[..., Any]:
+        return call
+
+    def run(self, *given: Any) -> list[np.ndarray]:
         graph = self._graph
         arrays = []
         for position, (variable, value) in enumerate(zip(self._arguments, given, strict=True)):
@@ -41,7 +51,8 @@ class Interpreter:
 
         values = {**self._constants, **dict(zip(graph.arguments, arrays, strict=True))}
         values.update({variable: np.asarray(variable.storage) for variable in graph.state})
-        self._evaluate(values, _Sizes(graph, arrays))
+        with self._lock:
+            self._evaluate(values, _Sizes(graph, arrays))
 
         # Copies, since a value may be a view of an argument or of what is about to be updated.
         results = [np.array(values[result], order="C") for result in graph.results]

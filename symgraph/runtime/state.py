@@ -2,9 +2,8 @@
 
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,6 +14,9 @@ from symgraph.graph.variable import METHODS
 from symgraph.runtime.device import Device
 from symgraph.runtime.device_array import DeviceArray
 from symgraph.runtime.gpu_arguments import host_array
+
+Given = TypeVar("Given")
+Result = TypeVar("Result")
 
 
 class State:
@@ -29,27 +31,28 @@ class State:
 
     def reset_lock(self) -> None:
         self._turn = threading.Lock()  # A waiting writer holds it, so readers cannot starve it.
-        self._changed = threading.Condition()
-        self._readers = 0
+        self._readers: set[Any] = set()  # A lock for each, which it holds until it is done.
 
-    @contextmanager
-    def writing(self) -> Iterator[None]:
+    # Every training step passes here, and context managers would cost it a microsecond or two.
+    def write(self, work: Callable[[Given], Result], given: Given) -> Result:
         with self._turn:
             if self._readers:
-                with self._changed:
-                    self._changed.wait_for(lambda: not self._readers)
-            yield
+                self._wait_for_readers()
+            return work(given)
 
-    @contextmanager
-    def reading(self) -> Iterator[None]:
-        with self._turn, self._changed:
-            self._readers += 1
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._readers -= 1
-                self._changed.notify_all()
+    def read(self, work: Callable[[Given], Result], given: Given) -> Result:
+        with (reader := threading.Lock()):
+            try:
+                with self._turn:
+                    self._readers.add(reader)
+                return work(given)
+            finally:
+                self._readers.discard(reader)
+
+    def _wait_for_readers(self) -> None:
+        for reader in self._readers.copy():
+            with reader:
+                pass
 
     def replace(self, variable: Shared, storage: np.ndarray | DeviceArray) -> None:
         variable.storage = storage
@@ -67,14 +70,14 @@ os.register_at_fork(after_in_child=STATE.reset_lock)
 
 
 def get_value(variable: Shared) -> np.ndarray:
-    with STATE.reading():
-        return np.array(variable.storage)
+    return STATE.read(lambda variable: np.array(variable.storage), variable)
 
 
 def set_value(variable: Shared, value: Any) -> None:
     array = host_array(value, variable.dtype)
     require_shape(array.shape, variable.type.shape)
-    with STATE.writing():
+
+    def store(array: np.ndarray) -> None:
         storage = variable.storage
         if storage.shape != array.shape:
             STATE.replace(variable, array.copy())
@@ -82,6 +85,8 @@ def set_value(variable: Shared, value: Any) -> None:
             storage._assign(array)
         else:
             storage[...] = array
+
+    STATE.write(store, array)
 
 
 METHODS["get_value"] = get_value

@@ -32,7 +32,7 @@ class Stream:
         self._existing = existing  # It keeps the handle valid.
         if existing is None:
             made = self.device._make("sg_create_stream")
-            self.handle = int(native.interface().cast("uintptr_t", made))
+            self.handle = native.as_integer(made)
             self._is_owned = True
         else:
             self.handle = _handle_of(existing)

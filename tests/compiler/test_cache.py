@@ -13,6 +13,7 @@ import pytest
 
 import symgraph as sg
 from symgraph.compiler import build, cache, toolchain
+from symgraph.runtime import shortcut
 
 PROGRAM = """
 import numpy as np, symgraph as sg
@@ -42,10 +43,11 @@ def output(process):
 
 @pytest.fixture
 def own_cache(tmp_path, monkeypatch):
-    """A cache that holds only the runtime, in a folder with an awkward name."""
-    runtime = build.build_runtime("cpu").parent
+    """A cache that holds no module, in a folder with an awkward name."""
     folder = tmp_path / 'mÿ ca\'che, "1": $x'
-    shutil.copytree(runtime, folder / runtime.name)
+    shortcut.extension()
+    for entry in (build.build_runtime("cpu").parent, *cache.cache_root().glob("shortcut-*")):
+        shutil.copytree(entry, folder / entry.name)
     monkeypatch.setenv("SYMGRAPH_CACHE_DIR", str(folder))
     return folder
 
@@ -53,19 +55,20 @@ def own_cache(tmp_path, monkeypatch):
 def test_new_shapes_and_a_second_process_run_no_compiler(tmp_path):
     runs, wrapper = tmp_path / "runs", tmp_path / "counting-g++"
     wrapper.write_text(
-        f'#!/bin/sh\necho run >> "{runs}"\nexec {toolchain.host_compiler()[0]} "$@"\n'
+        f'#!/bin/sh\necho "$@" >> "{runs}"\nexec {toolchain.host_compiler()[0]} "$@"\n'
     )
     wrapper.chmod(0o755)
     settings = {"CXX": wrapper, "SYMGRAPH_CACHE_DIR": tmp_path / "cache"}
     assert output(start(**settings)) == "True"
-    assert runs.read_text().count("run") == 2  # The runtime and the module.
+    first = runs.read_text()
+    assert first.count("module.cpp") == first.count("runtime.cpp") == 1
 
     moved = "\n\n" + PROGRAM.replace('"x"', '"renamed"').replace('"n"', '"rows"')
     assert (
         output(start(moved + "import sys; print('jinja2' in sys.modules)", **settings))
         == "True\nFalse"
     )
-    assert runs.read_text().count("run") == 2
+    assert runs.read_text() == first
 
 
 def test_processes_share_an_empty_cache_while_one_is_killed(own_cache):

@@ -30,12 +30,16 @@ class Device {
   }
 
   void* allocate(size_t bytes) {
+    // For a small result, aligning would be a large part of the call.
+    void* data = bytes < alignment ? malloc(bytes) : nullptr;
+    return data ? data : allocate_arena(bytes);
+  }
+  void release(void* data) { free(data); }
+  void* allocate_arena(size_t bytes) {
     void* data = nullptr;
     if (posix_memalign(&data, alignment, bytes ? bytes : 1)) throw out_of_memory(bytes, "the host");
     return data;
   }
-  void release(void* data) { free(data); }
-  void* allocate_arena(size_t bytes) { return allocate(bytes); }
   void release_arena(void* data) { free(data); }
 
   void upload(void* to, const void* from, size_t bytes) { download(to, from, bytes); }

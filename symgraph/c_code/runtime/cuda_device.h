@@ -38,10 +38,12 @@ class Device {
   };
 
   static Device& get(int ordinal) {
+    static thread_local Device* last = nullptr;
+    if (last && last->ordinal_ == ordinal) return *last;
     static std::mutex mutex;
     static auto& devices = *new std::map<int, Device>;
     const std::lock_guard<std::mutex> lock(mutex);
-    return devices.try_emplace(ordinal, ordinal).first->second;
+    return *(last = &devices.try_emplace(ordinal, ordinal).first->second);
   }
   explicit Device(int ordinal) : ordinal_(ordinal) {}
 
@@ -89,11 +91,14 @@ class Device {
     if (!seen_->id) return;
     SG_REQUIRE(cudaMemsetAsync(faults, 0, sizeof *faults, stream_));
     const Error error = fault_messages.error_for(*seen_);
+    const std::lock_guard<std::mutex> lock(failures_mutex_);
     failures_[calls_] = {seen_->call, error};
     throw error;
   }
 
+  // Needs no `Use`, so it never waits for a call.
   void check_call(uint64_t call) {
+    const std::lock_guard<std::mutex> lock(failures_mutex_);
     const auto found = failures_.lower_bound(call);
     if (found != failures_.end() && found->second.first <= call) throw found->second.second;
   }
@@ -139,6 +144,7 @@ class Device {
   std::once_flag started_;
   FaultRecord* seen_ = nullptr;
   uint64_t calls_ = 0;
+  std::mutex failures_mutex_;
   std::map<uint64_t, std::pair<uint64_t, Error>> failures_;  // By last call: the first, and why.
   bool may_have_fault_ = false;
 };

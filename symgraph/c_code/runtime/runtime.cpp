@@ -68,7 +68,7 @@ int sg_synchronize(int device) {
 }
 
 int sg_check_call(int device, uint64_t call) {
-  return with(device, [&](auto& on) { on.check_call(call); });
+  return with<sg::Device&>(device, [&](auto& on) { on.check_call(call); });
 }
 
 int sg_compute_stream(int device, void** stream) {

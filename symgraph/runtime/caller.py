@@ -1,0 +1,72 @@
+"""A call as far as it runs in Python: arguments by name, and access to shared variables."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from symgraph.compiler.function_graph import FunctionGraph
+from symgraph.graph import Shared, Variable
+from symgraph.runtime.device import Device
+from symgraph.runtime.executable import Executable
+from symgraph.runtime.reference import Interpreter
+from symgraph.runtime.signature import in_order
+from symgraph.runtime.state import STATE
+
+
+class Caller:
+    """It does not refer to its `Function`, so dropping that frees the device's memory at once."""
+
+    def __init__(
+        self,
+        inputs: Sequence[Variable],
+        graph: FunctionGraph,
+        engine: Executable | Interpreter,
+        device: Device,
+        is_single: bool,
+    ) -> None:
+        self._inputs, self._engine, self._device = inputs, engine, device
+        self._is_single = is_single
+        self._open_shared = [v for v in graph.arguments if isinstance(v, Shared)]
+        self._resized = graph.resized
+        self._writes = bool(graph.updates or self._open_shared)
+        self._has_state = bool(graph.state or self._open_shared)
+        self._bound_at = -1  # The generation of the storage that the engine has.
+        self._run = engine.with_shortcut(engine.run, is_single=False)
+
+    def entry(self) -> Callable[..., Any]:
+        """The quickest equivalent of `call`."""
+        if self._has_state:
+            return self.call
+        return self._engine.with_shortcut(self.call, self._is_single)
+
+    def call(self, /, *args: Any, **kwargs: Any) -> Any:
+        is_in_order = not kwargs and len(args) == len(self._inputs)
+        values = args if is_in_order else in_order(self._inputs, args, kwargs)
+        if not self._has_state:
+            results = self._run(*values)
+        elif self._writes or (results := STATE.read(self._run_if_bound, values)) is None:
+            results = STATE.write(self._bind_and_run, values)
+        return results[0] if self._is_single else results
+
+    def bind(self, values: Sequence[Any]) -> list[Any]:
+        """Bring the shared variables to the engine, while writing `STATE`.
+
+        Returns its arguments: `values`, and then the variables whose shapes are open.
+        """
+        stored = [STATE.move(variable, self._device) for variable in self._open_shared]
+        if self._bound_at != STATE.generation:
+            self._engine.bind()
+            self._bound_at = STATE.generation
+        return [*values, *stored]
+
+    def _run_if_bound(self, values: Sequence[Any]) -> list[Any] | None:
+        return self._run(*values) if self._bound_at == STATE.generation else None
+
+    def _bind_and_run(self, values: Sequence[Any]) -> list[Any]:
+        if self._open_shared or self._bound_at != STATE.generation:
+            values = self.bind(values)
+        results = self._run(*values)
+        if self._resized:
+            self._device.synchronize()  # A call that fails must change nothing.
+            for variable in reversed(self._resized):
+                STATE.replace(variable, results.pop())
+        return results

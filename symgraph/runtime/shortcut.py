@@ -1,0 +1,45 @@
+"""Finds or builds the extension that takes calls with ready arguments past Python and cffi."""
+
+import importlib.util
+import sysconfig
+import warnings
+import zlib
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from symgraph.compiler.build import cached_library
+from symgraph.compiler.toolchain import INCLUDE
+
+_NAME = "symgraph.runtime._shortcut"
+_SOURCE = INCLUDE.parent / "python" / "shortcut.cpp"
+
+
+@cache
+def extension() -> Any:
+    """The build that was installed if it is current, else one in the cache, else None."""
+    checksum = zlib.crc32(_SOURCE.read_bytes() + (INCLUDE / "symgraph.h").read_bytes())
+    with suppress(ImportError):
+        installed = importlib.import_module(_NAME)
+        if checksum == installed.CHECKSUM:
+            return installed
+    headers = Path(sysconfig.get_path("include"))
+    if not (headers / "Python.h").is_file():
+        return None
+    flags = ["-O2", f"-I{headers}", f"-I{np.get_include()}", f"-DSG_CHECKSUM={checksum}"]
+    flags.append("-Wl,--unresolved-symbols=ignore-all")  # The interpreter has those of Python.
+    versions = [sysconfig.get_config_var("SOABI"), np.__version__]
+    try:
+        return _load(cached_library("_shortcut.so", _SOURCE, flags, versions))
+    except (RuntimeError, ImportError) as error:
+        warnings.warn(f"each call will take some microseconds longer: {error}", stacklevel=1)
+        return None
+
+
+def _load(path: Path) -> Any:
+    specification = importlib.util.spec_from_file_location(_NAME, path)
+    assert specification
+    return importlib.util.module_from_spec(specification)
