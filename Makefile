@@ -6,7 +6,7 @@ EXTRAS ?= $(shell nvidia-smi -L 2>/dev/null | grep -q GPU && echo cuda)
 BIN := $(VENV)/bin
 installed = $(addprefix $(VENV)/.has-,$(1))
 
-.PHONY: demo test test-gpu memcheck lint clean
+.PHONY: demo test test-gpu memcheck bench lint clean
 
 demo: $(call installed,examples $(EXTRAS))
 	$(BIN)/python examples/read_lines.py --device auto
@@ -22,6 +22,9 @@ memcheck: $(call installed,test cuda)
 	SYMGRAPH_SEPARATE_BUFFERS=1 compute-sanitizer --target-processes all --error-exitcode 1 \
 		--report-api-errors no $(BIN)/python -m pytest -n auto --require gpu \
 		-k 'cuda and not build and not workspace_cannot' tests/nn tests/ops
+
+bench: $(call installed,benchmarks $(EXTRAS) $(EXTRAS:%=benchmarks-%))
+	$(BIN)/python benchmarks/compare.py $(ARGS)
 
 lint: $(VENV)/.linters
 	$(BIN)/ruff check .

@@ -1,92 +1,111 @@
-"""Times one step of each workload in symgraph and its peers, after checking that they agree.
+"""Compares symgraph with its peers: the time of a step, the time to start, and memory.
 
-Inputs are on the device already, and TF32 is allowed for all. The libraries take turns in rounds.
-A ratio is the fastest peer's median over ours, so above 1 we are faster.
+Inputs are on the device already, except in ocr-ragged, and TF32 is allowed for all. Each column is
+the fastest way that we know to run a library. A workload gets a ratio only if all results agree.
 """
 
 import argparse
-import importlib
+import json
+import os
 import platform
 import re
-import statistics
+import shlex
+import shutil
 import subprocess
+import sys
 import time
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-from peers import Step, ours
+import memory
+import startup
+import tables
+import workers
+from measure import describe
+from peers import COLUMNS, OURS
 from workloads import WORKLOADS
 
-ROUNDS, SECONDS_PER_ROUND = 7, 0.05
-TOLERANCE = 1e-2  # Of the norm. TF32 keeps three digits, and a long CTC in float32 about as many.
-
-
-def first_results(step: Step, is_training: bool) -> list[np.ndarray]:
-    """The results of one step. Of training, the losses of three, which depend on the updates."""
-    return [np.array(step.to_numpy(x)) for _ in range(3 if is_training else 1) for x in step.run()]
-
-
-def require_agreement(name: str, results: list[np.ndarray], expected: list[np.ndarray]) -> None:
-    for number, (result, wanted) in enumerate(zip(results, expected, strict=True)):
-        error = np.linalg.norm(result - wanted) / np.linalg.norm(wanted)
-        if not error <= TOLERANCE:
-            raise SystemExit(f"{name} and symgraph differ by {error:.1e} in result {number}")
-
-
-def seconds_per_step(step: Step, count: int) -> float:
-    start = time.perf_counter()
-    for _ in range(count):
-        results = step.run()
-    step.wait(results)
-    return (time.perf_counter() - start) / count
-
-
-def microseconds(steps: list[Step]) -> dict[str, list[float]]:
-    counts = [max(2, int(SECONDS_PER_ROUND / seconds_per_step(step, 5))) for step in steps]
-    times: dict[str, list[float]] = {step.name: [] for step in steps}
-    for _ in range(ROUNDS):
-        for step, count in zip(steps, counts, strict=True):
-            times[step.name].append(seconds_per_step(step, count) * 1e6)
-    return times
+PEERS = [library for library in COLUMNS if library != OURS]
+UNSUITED = {"cuda": ["logp"], "cpu": ["ocr-ragged", "memory"]}
+PACKAGES = ["torch", "jax", "numpy", "nvidia-cudnn-cu13", "nvidia-cublas"]
+# The measurements in fresh processes, each with its table and the peers that it takes by default.
+WHOLE_PROCESS = {
+    "startup": (startup.measure, tables.startup, ["jax"]),
+    "memory": (memory.measure, tables.memory, ["torch"]),
+}
 
 
 def hardware(device: str) -> str:
-    if device == "cuda":
-        query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
-        return subprocess.check_output(query, text=True).splitlines()[0]
     names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    return f"{len(names)} cores of {names[0]}" if names else platform.machine()
+    host = f"{len(os.sched_getaffinity(0))} cores of {names[0] if names else platform.machine()}"
+    if device == "cpu":
+        return host
+    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    gpu, driver = subprocess.check_output(query, text=True).splitlines()[0].split(", ")
+    return f"{gpu} (driver {driver}) with {host}"
+
+
+def parse_arguments() -> argparse.Namespace:
+    known = [*WORKLOADS, *WHOLE_PROCESS]
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("names", nargs="*", help=f"of {', '.join(known)} (default: all that suit the device)")
+    add(
+        "--device", choices=["cpu", "cuda"], default="cuda" if shutil.which("nvidia-smi") else "cpu"
+    )
+    add("--peers", nargs="*", choices=PEERS, default=PEERS, help=f"with none, {OURS} runs alone")
+    add("--profile", action="store_true", help="print Function.profile for each workload")
+    add("--start-torch", action="store_true", help="time torch.compile's start too, which is slow")
+    add("--json", type=Path, help="save the results here, for report.py")
+    add("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="workers; up to 4 GB each")
+    args = parser.parse_args()
+    suited = [name for name in known if name not in UNSUITED[args.device]]
+    if wrong := [name for name in args.names if name not in suited]:
+        parser.error(f"there is no {wrong[0]} for {args.device}; choose from {', '.join(suited)}")
+    args.names = list(dict.fromkeys(args.names)) or suited
+    return args
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"of {', '.join(WORKLOADS)} (default: all)")
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--peers", nargs="*", choices=["torch", "jax"], default=["torch", "jax"])
-    args = parser.parse_args()
-    if unknown := set(args.workloads) - WORKLOADS.keys():
-        parser.error(f"no workload is named {unknown.pop()}")
+    args, start, has_failed = parse_arguments(), time.perf_counter(), False
+    installed = {package.name: package.version for package in distributions()}
+    results: dict[str, Any] = {
+        "command": shlex.join(["python", *sys.argv]),
+        "device": args.device,
+        "hardware": hardware(args.device),
+        "versions": {name: installed[name] for name in PACKAGES if name in installed},
+        "libraries": [OURS, *args.peers],
+        "workloads": {},
+        "finished_after_seconds": {},
+    }
 
-    modules = [ours, *(importlib.import_module(f"peers.with_{name}") for name in args.peers)]
-    print(hardware(args.device), *(f"{name} {version(name)}" for name in args.peers), sep="; ")
-    print("Microseconds a step: the median, and half the range as a share of it.")
-    for position, name in enumerate(args.workloads or WORKLOADS):
-        workload = WORKLOADS[name](8 if args.device == "cpu" else 1)
-        steps = [step for module in modules for step in module.steps(workload, args.device)]
-        expected = first_results(steps[0], bool(workload.optimizer))
-        for step in steps[1:]:
-            require_agreement(step.name, first_results(step, bool(workload.optimizer)), expected)
+    def publish(name: str, *lines: str) -> None:
+        print(*lines, sep="\n", flush=True)
+        results["finished_after_seconds"][name] = round(time.perf_counter() - start, 1)
+        if args.json:
+            args.json.write_text(json.dumps(results, indent=1))
 
-        times = microseconds(steps)
-        own, *others = medians = [statistics.median(rounds) for rounds in times.values()]
-        if position == 0:
-            print(f"{'':18}", *(f"{step.name:>16}" for step in steps), f"{'ratio':>7}")
-        cells = [
-            f"{median:11,.1f} {(max(rounds) - min(rounds)) / 2 / median:4.0%}"
-            for median, rounds in zip(medians, times.values(), strict=True)
-        ]
-        print(f"{name:18}", *cells, f"{min(others) / own:7.2f}" if others else "", flush=True)
+    names = [name for name in args.names if name in WORKLOADS]
+    publish("the heading", tables.machine(results), *(tables.step_head(results) if names else ()))
+    records = workers.records(names, args.device, results["libraries"], args.jobs, args.profile)
+    for name, record in records:
+        results["workloads"][name] = record
+        has_failed |= bool(record["failures"])
+        publish(name, tables.step_row(results, name), *tables.step_notes(results, name))
+
+    for name, (measure, table, usual) in WHOLE_PROCESS.items():
+        if name in args.names:
+            results[name] = {}
+            wanted = {OURS, *usual, *["torch"] * args.start_torch}
+            for library in filter(wanted.__contains__, results["libraries"]):
+                try:
+                    results[name][library] = measure(library, args.device)
+                except Exception as error:
+                    has_failed = True
+                    print(f"FAILED: {name}, {library}: {describe(error)}")
+            publish(name, *table(results))
+    sys.exit(has_failed)
 
 
 if __name__ == "__main__":

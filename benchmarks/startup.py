@@ -1,50 +1,51 @@
-"""Time for a new process to get the line reader's step, with an empty and a filled cache."""
+"""The time from the start of a process to the end of its first step, by the state of its cache."""
 
-import argparse
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
+import time
+from typing import Any
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
+import peers
+import workloads
 
-# Imports aside: building the graph, and compiling it or loading it.
-PROGRAM = """
-import sys, time
-import symgraph as sg
-from read_lines import Reader
-
-compile, ends = sg.compile, []
-def timed(*args, **kwargs):
-    function = compile(*args, **kwargs)
-    ends.append(time.perf_counter())
-    return function
-sg.compile = timed
-
-start = time.perf_counter()
-Reader(sg.Device(sys.argv[1]), seed=0)
-print(ends[0] - start)
-"""
+WORKLOAD = {"cuda": "ocr", "cpu": "mlp"}
+FILLED_RUNS = 3
+CACHES = (
+    "CUDA_CACHE_PATH",
+    "JAX_COMPILATION_CACHE_DIR",
+    "SYMGRAPH_CACHE_DIR",
+    "TORCHINDUCTOR_CACHE_DIR",
+    "TRITON_CACHE_DIR",
+)
 
 
-def seconds(device: str, cache: str) -> float:
-    path = os.pathsep.join([str(EXAMPLES), os.environ.get("PYTHONPATH", "")])
-    environment = {**os.environ, "SYMGRAPH_CACHE_DIR": cache, "PYTHONPATH": path}
-    return float(subprocess.check_output([sys.executable, "-c", PROGRAM, device], env=environment))
+def _seconds(library: str, device: str, cache: str) -> float:
+    environment = os.environ | {name: os.path.join(cache, name) for name in CACHES}
+    environment["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    environment["TORCHINDUCTOR_COMPILE_THREADS"] = str(os.cpu_count())
+    start = time.time()
+    end = subprocess.check_output([sys.executable, __file__, library, device], env=environment)
+    return float(end) - start
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cpu")
-    device = parser.parse_args().device
+def measure(library: str, device: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as cache:
-        print(f"empty cache:  {seconds(device, cache):.3f} s")
-        times = [seconds(device, cache) for _ in range(7)]
-    median = statistics.median(times)
-    print(f"filled cache: {median:.3f} s (median of 7, from {min(times):.3f} to {max(times):.3f})")
+        empty, *filled = (_seconds(library, device, cache) for _ in range(1 + FILLED_RUNS))
+    return {"empty": empty, "filled": statistics.median(filled)}
+
+
+def _take_first_step(library: str, device: str) -> None:
+    runners = peers.runners(library, workloads.make(WORKLOAD[device], device), device)
+    runner = next(
+        runner for runner in runners if runner.column.split()[-1] in (library, "compiled")
+    )
+    runner.compile()
+    runner.wait(runner.start()())
+    print(time.time())
 
 
 if __name__ == "__main__":
-    main()
+    _take_first_step(*sys.argv[1:])

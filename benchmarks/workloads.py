@@ -1,7 +1,7 @@
 """The workloads, each written once over `lib`, a small set of functions that every peer offers."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -21,8 +21,16 @@ class Workload:
     inputs: Sequence[np.ndarray] = ()
     seed: np.ndarray | None = None
     optimizer: str | None = None
+    batches: Sequence[Sequence[np.ndarray]] = ()  # Fed from the host in turn, in place of `inputs`.
+    open_size: int | None = None  # symgraph compiles without knowing the axes of this size.
+    needs_new_result: bool = False  # A captured step overwrites its last one.
+    tolerance: float = 1e-4  # For each result, as a share of its norm.
 
 
+# TF32 keeps three digits, so two libraries pick different winners in a few pools and ReLUs. That
+# shows in the gradients, and more so in Adam's first steps, which follow their signs.
+SGD = {"optimizer": "sgd", "tolerance": 0.05}
+ADAM = {"optimizer": "adam", "tolerance": 0.15}
 RATE, MOMENTUM = 1e-3, 0.9
 _rng = np.random.default_rng(0)
 
@@ -39,8 +47,9 @@ def _filters(*shape: int) -> list[np.ndarray]:
     return [_normal(*shape) * float(np.prod(shape[1:])) ** -0.5, _normal(shape[0]) * 0.1]
 
 
-def call(shrink: int) -> Workload:
-    return Workload(lambda lib, x, y: x * y + 1, inputs=[_normal(10), _normal(10)])
+def call(shrink: int, shape: Sequence[int] = (10,)) -> Workload:
+    inputs = [_normal(*shape), _normal(shape[-1])]
+    return Workload(lambda lib, x, y: x * y + 1, inputs=inputs, needs_new_result=True)
 
 
 def chain(shrink: int) -> Workload:
@@ -50,20 +59,46 @@ def chain(shrink: int) -> Workload:
     return Workload(function, inputs=[_normal(2**26 // shrink) for _ in range(3)])
 
 
-def layernorm(shrink: int, rows: int = 32768, width: int = 1024, moments: bool = False) -> Workload:
-    def function(lib: Any, x: Any, scale: Any, bias: Any) -> Any:
-        mean = x.mean(1)[:, None]
-        squares = (
-            (x * x).mean(1)[:, None] - mean * mean
-            if moments
-            else ((x - mean) ** 2).mean(1)[:, None]
-        )
-        return (x - mean) / lib.sqrt(squares + 1e-5) * scale + bias
+def gated(shrink: int) -> Workload:
+    def function(lib: Any, x: Any, bias: Any, gate: Any) -> Any:
+        h = x + bias
+        return 0.5 * h * (1 + lib.tanh(0.79788456 * (h + 0.044715 * h * h * h))) * gate
 
+    shape = 30011 // shrink, 1500
+    return Workload(function, inputs=[_normal(*shape), _normal(shape[1]), _normal(*shape)])
+
+
+def _centred(lib: Any, x: Any, scale: Any, bias: Any) -> Any:
+    centred = x - x.mean(1)[:, None]
+    return centred / lib.sqrt((centred**2).mean(1)[:, None] + 1e-5) * scale + bias
+
+
+def _from_moments(lib: Any, x: Any, scale: Any, bias: Any) -> Any:
+    mean, square = x.mean(1)[:, None], (x * x).mean(1)[:, None]
+    return (x - mean) / lib.sqrt(square - mean * mean + 1e-5) * scale + bias
+
+
+def _root_mean_square(lib: Any, x: Any, scale: Any, bias: Any) -> Any:
+    return x * ((x * x).mean(1)[:, None] + 1e-5) ** -0.5 * scale + bias
+
+
+def _library_norm(lib: Any, x: Any, scale: Any, bias: Any) -> Any:
+    return lib.layer_norm(x, scale, bias)
+
+
+def norm(shrink: int, function: Callable[..., Any], rows: int, width: int) -> Workload:
     shape = rows // shrink, width
-    return Workload(
-        function, [_normal(*shape), _normal(width), _normal(width)], seed=_normal(*shape)
-    )
+    params = [_normal(*shape), _normal(width), _normal(width)]
+    return Workload(function, params, seed=_normal(*shape))
+
+
+def softmax(shrink: int) -> Workload:
+    def function(lib: Any, scores: Any) -> Any:
+        powers = lib.exp(scores - lib.stop_gradient(lib.amax(scores, 2))[:, :, None])
+        return powers / powers.sum(2)[:, :, None]
+
+    shape = 192 // shrink, 400, 400
+    return Workload(function, [_normal(*shape)], seed=_normal(*shape))
 
 
 def xent(shrink: int, rows: int = 8192, classes: int = 8192, by_hand: bool = False) -> Workload:
@@ -75,20 +110,33 @@ def xent(shrink: int, rows: int = 8192, classes: int = 8192, by_hand: bool = Fal
     return Workload(function, [_normal(rows, classes)], [_rng.integers(classes, size=rows)])
 
 
-def pool(shrink: int) -> Workload:
-    batch = 128 // shrink
+def pool(
+    shrink: int, shape: Sequence[int] = (128, 64, 112, 112), window: int = 3, padding: int = 1
+) -> Workload:
+    planes, sides = (shape[0] // shrink, shape[1]), shape[2:]
     return Workload(
-        lambda lib, x: lib.max_pool(x, (3, 3), (2, 2), 1),
-        [_normal(batch, 64, 112, 112)],
-        seed=_normal(batch, 64, 56, 56),
+        lambda lib, x: lib.max_pool(x, (window, window), (2, 2), padding),
+        [_normal(*planes, *sides)],
+        seed=_normal(*planes, *((side + 2 * padding - window) // 2 + 1 for side in sides)),
     )
 
 
 def ctc(shrink: int, frames: int, batch: int, classes: int, length: int) -> Workload:
-    labels = _rng.integers(1, classes, (batch, length), "int32")
     return Workload(
-        lambda lib, x, y: lib.ctc(x, y).sum(), [_normal(frames, batch, classes)], [labels]
+        lambda lib, x, y: lib.ctc(x, y).sum(),
+        [_normal(frames, batch, classes)],
+        [_rng.integers(1, classes, (batch, length), "int32")],
+        tolerance=1e-2,  # Logarithms in the thousands leave float32 three digits for the gradient.
     )
+
+
+def logp(shrink: int) -> Workload:
+    def function(lib: Any, t: Any, x: Any, y: Any, group: Any) -> Any:
+        eta = x @ t[:20] + (t[70] + lib.exp(t[71]) * t[20:70])[group]
+        return (y * eta - lib.softplus(eta)).sum() - (t * t).sum() / 2
+
+    inputs = [_rng.normal(size=(1000, 20)), _rng.random(1000).round(), _rng.integers(50, size=1000)]
+    return Workload(function, [_rng.normal(0, 0.3, 72)], inputs, tolerance=1e-9)
 
 
 def mlp(shrink: int, batch: int = 128, widths: Sequence[int] = (784, 512, 512, 10)) -> Workload:
@@ -100,7 +148,7 @@ def mlp(shrink: int, batch: int = 128, widths: Sequence[int] = (784, 512, 512, 1
 
     params = [p for layer in range(len(widths) - 1) for p in _dense(*widths[layer : layer + 2])]
     inputs = [_normal(batch, widths[0]), _rng.integers(widths[-1], size=batch)]
-    return Workload(function, params, inputs, optimizer="sgd")
+    return Workload(function, params, inputs, **SGD)
 
 
 def lenet(shrink: int, batch: int = 64, channels: tuple[int, int] = (20, 50)) -> Workload:
@@ -114,7 +162,7 @@ def lenet(shrink: int, batch: int = 64, channels: tuple[int, int] = (20, 50)) ->
     params = [*_filters(first, 1, 5, 5), *_filters(second, first, 5, 5)]
     params += [*_dense(16 * second, 500), *_dense(500, 10)]
     inputs = [_normal(batch, 1, 28, 28), _rng.integers(10, size=batch)]
-    return Workload(function, params, inputs, optimizer="sgd")
+    return Workload(function, params, inputs, **SGD)
 
 
 def ocr(shrink: int, batch: int = 64, width: int = 256) -> Workload:
@@ -140,26 +188,56 @@ def ocr(shrink: int, batch: int = 64, width: int = 256) -> Workload:
     params = [p for shape, *_ in layers for p in (*_filters(*shape), np.full(shape[0], 0.25, "f"))]
     batch //= shrink
     inputs = [_normal(batch, 1, 32, width), _rng.integers(1, 37, (batch, 16), "int32")]
-    return Workload(function, [*params, *_filters(37, 256, 1, 1)], inputs, optimizer="adam")
+    return Workload(function, [*params, *_filters(37, 256, 1, 1)], inputs, **ADAM)
+
+
+def ragged(shrink: int) -> Workload:
+    workloads = [ocr(shrink, width=width) for width in range(192, 320, 4)]
+    return replace(workloads[0], batches=[each.inputs for each in workloads], open_size=192)
+
+
+def open_batch(shrink: int, family: Callable[..., Workload], **sizes: Any) -> Workload:
+    workload = family(shrink, **sizes)
+    return replace(workload, open_size=len((workload.inputs or workload.params)[0]))
 
 
 # Each takes the factor by which the largest sizes shrink on a CPU. A name with a slash is the same
 # work at other sizes or spelled another way, which shows whether a gain is general.
 WORKLOADS: dict[str, Callable[[int], Workload]] = {
     "call": call,
+    "call/broadcast": partial(call, shape=(6, 7)),
+    "logp": logp,
     "chain": chain,
-    "layernorm": layernorm,
-    "layernorm/moments": partial(layernorm, rows=40000, width=776, moments=True),
+    "chain/gated": gated,
+    "layernorm": partial(norm, function=_centred, rows=32768, width=1024),
+    "layernorm/moments": partial(norm, function=_from_moments, rows=40000, width=776),
+    "layernorm/library": partial(norm, function=_library_norm, rows=80000, width=384),
+    "layernorm/rms-open": partial(
+        open_batch, family=norm, function=_root_mean_square, rows=12000, width=2560
+    ),
     "xent": xent,
     "xent/by-hand": partial(xent, rows=20000, classes=3001, by_hand=True),
+    "xent/softmax": softmax,
     "pool": pool,
+    "pool/2x2": partial(pool, shape=(96, 48, 90, 125), window=2, padding=0),
     "ctc-short": partial(ctc, frames=150, batch=64, classes=28, length=40),
     "ctc-wide": partial(ctc, frames=150, batch=64, classes=5000, length=20),
     "ctc-long": partial(ctc, frames=800, batch=32, classes=29, length=200),
+    "ctc/medium-open": partial(open_batch, family=ctc, frames=333, batch=48, classes=97, length=70),
     "mlp": mlp,
     "mlp/deep": partial(mlp, batch=200, widths=(300, 400, 400, 400, 400, 26)),
+    "mlp/open": partial(open_batch, family=mlp, batch=96),
     "lenet": lenet,
     "lenet/wide": partial(lenet, batch=100, channels=(24, 64)),
     "ocr": ocr,
     "ocr/narrow": partial(ocr, batch=96, width=200),
+    "ocr/open": partial(open_batch, family=ocr, batch=48, width=300),
+    "ocr-ragged": ragged,
 }
+
+
+def make(name: str, device: str) -> Workload:
+    """The workload, with the same numbers whichever were made before it."""
+    global _rng
+    _rng = np.random.default_rng(0)
+    return WORKLOADS[name](8 if device == "cpu" else 1)

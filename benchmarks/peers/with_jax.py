@@ -1,5 +1,5 @@
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -8,10 +8,11 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from workloads import MOMENTUM, RATE, Workload
 
-from peers import Step
+from peers import Runner
 
 
 def _conv(x: Any, w: Any, b: Any, padding: Any = (0, 0), groups: int = 1) -> Any:
@@ -31,42 +32,74 @@ def _ctc(logits: Any, labels: Any) -> Any:
 
 
 LIB = SimpleNamespace(
-    **{name: getattr(jnp, name) for name in ("exp", "log", "sqrt", "tanh", "transpose")},
+    **{name: getattr(jnp, name) for name in ("amax", "exp", "log", "sqrt", "tanh", "transpose")},
     conv=_conv,
     cross_entropy=lambda x, y: optax.softmax_cross_entropy_with_integer_labels(x, y).mean(),
     ctc=_ctc,
+    layer_norm=lambda x, scale, bias: jax.nn.standardize(x, epsilon=1e-5) * scale + bias,
     max_pool=_max_pool,
     pick=lambda x, labels: jnp.take_along_axis(x, labels[:, None], 1)[:, 0],
     prelu=lambda x, slopes: jnp.where(x > 0, x, x * slopes[:, None, None]),
     reflect=lambda x: jnp.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)], "reflect"),
     relu=jax.nn.relu,
     sigmoid=jax.nn.sigmoid,
+    softplus=jax.nn.softplus,
+    stop_gradient=jax.lax.stop_gradient,
 )
 
 
-def steps(workload: Workload, device: str) -> Iterator[Step]:
-    arrays = list(workload.params), list(workload.inputs), workload.seed
-    params, inputs, seed = jax.device_put(arrays, jax.devices(device)[0])
-    optimizer = optax.sgd(RATE, MOMENTUM) if workload.optimizer == "sgd" else optax.adam(RATE)
+class JaxRunner(Runner):
+    column = "jax"
 
-    @jax.jit
-    def differentiate(params: Any, inputs: Any, seed: Any) -> list[Any]:
-        y, back = jax.vjp(lambda *p: workload.function(LIB, *p, *inputs), *params)
-        return [y, *back(jnp.ones_like(y) if seed is None else seed)]
+    def __init__(self, workload: Workload) -> None:
+        self.workload = workload
+        self.optimizer = (
+            optax.sgd(RATE, MOMENTUM) if workload.optimizer == "sgd" else optax.adam(RATE)
+        )
 
-    @partial(jax.jit, donate_argnums=0)
-    def train(state: Any, inputs: Any) -> tuple[Any, Any]:
-        loss, *gradients = differentiate(state[0], inputs, None)
-        changes, moments = optimizer.update(gradients, state[1])
-        return (optax.apply_updates(state[0], changes), moments), loss
+    def _evaluate(self, params: Any, inputs: Any, seed: Any) -> Any:
+        y, back = jax.vjp(lambda *p: self.workload.function(LIB, *p, *inputs), *params)
+        return [y, *back(jnp.ones_like(y) if seed is None else seed)] if params else y
 
-    state = (params, optimizer.init(params)) if workload.optimizer else None
+    def _train(self, state: Any, inputs: Any) -> tuple[Any, Any]:
+        params, moments = state
+        loss, *gradients = self._evaluate(params, inputs, None)
+        changes, moments = self.optimizer.update(gradients, moments)
+        return (optax.apply_updates(params, changes), moments), loss
 
-    def step() -> list[Any]:
-        nonlocal state
-        if state is None:
-            return differentiate(params, inputs, seed)
-        state, loss = train(state, inputs)
-        return [loss]
+    def _arguments(self) -> tuple[Any, ...]:
+        params, inputs = list(self.workload.params), list(self.workload.inputs)
+        jax.config.update("jax_enable_x64", any(param.dtype == "float64" for param in params))
+        if not self.workload.optimizer:
+            return params, inputs, self.workload.seed
+        moments = jax.eval_shape(self.optimizer.init, params)  # `init` would compile for each.
+        return (params, jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), moments)), inputs
 
-    yield Step("jax", step, jax.block_until_ready)
+    def compile(self) -> None:
+        trains = self.workload.optimizer
+        jitted = jax.jit(self._train, donate_argnums=0) if trains else jax.jit(self._evaluate)
+        self.function = jitted.lower(*self._arguments()).compile()
+
+    def start(self) -> Callable[[], Any]:
+        arguments = jax.device_put(self._arguments())
+        if not self.workload.optimizer:
+            return partial(self.function, *arguments)
+        self.state, inputs = arguments
+
+        def step() -> Any:
+            self.state, loss = self.function(self.state, inputs)
+            return loss
+
+        return step
+
+    def wait(self, results: Any) -> None:
+        jax.block_until_ready(results)
+
+    def trained(self) -> Sequence[Any]:
+        return self.state[0]
+
+
+def runners(workload: Workload, device: str) -> Iterator[Runner]:
+    jax.config.update("jax_platforms", device)
+    if not workload.batches:  # It would compile for each shape.
+        yield JaxRunner(workload)

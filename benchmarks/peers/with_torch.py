@@ -1,98 +1,170 @@
-from collections.abc import Callable, Iterator
-from functools import partial
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import cycle, product
 from types import SimpleNamespace
 from typing import Any
 
+os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")  # Our workers fill the cores already.
+
+import numpy as np
 import torch
 from torch.nn import functional
 from workloads import MOMENTUM, RATE, Workload
 
-from peers import Step
+from peers import Runner, sample
 
 torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = True
-torch.backends.cudnn.benchmark = True
+torch.autograd.set_multithreading_enabled(False)  # Saves two changes of thread a step.
+torch._dynamo.config.recompile_limit = (
+    64  # Variants share code, and past the limit it runs eagerly.
+)
 
 
-def _library(is_captured: bool) -> SimpleNamespace:
-    prepared: list[torch.Tensor] = []
-
-    @torch.compiler.disable
-    def ctc(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        # It reaches cuDNN only with flat int32 labels: on the host, or under capture on the device.
-        if not prepared:
-            lengths = (torch.full((len(labels),), n) for n in (len(logits), labels.shape[1]))
-            place = labels.device if is_captured else "cpu"
-            prepared.extend(x.to(place, torch.int32) for x in (labels.flatten(), *lengths))
-        log_p = logits.log_softmax(2)
-        if is_captured:
-            return torch.ops.aten._cudnn_ctc_loss.Tensor(log_p, *prepared, 0, True, False)[0]
-        return functional.ctc_loss(log_p, *prepared, reduction="none")
-
-    return SimpleNamespace(
-        **{
-            n: getattr(torch, n) for n in ("exp", "log", "prelu", "relu", "sigmoid", "sqrt", "tanh")
-        },
-        conv=lambda x, w, b, padding=0, groups=1: functional.conv2d(x, w, b, 1, padding, 1, groups),
-        cross_entropy=functional.cross_entropy,
-        ctc=ctc,
-        max_pool=functional.max_pool2d,
-        pick=lambda x, labels: x.gather(1, labels[:, None])[:, 0],
-        reflect=lambda x: functional.pad(x, (1, 1, 1, 1), "reflect"),
-        transpose=torch.permute,
-    )
+@cache
+def _lengths(batch: int, length: int, device: torch.device) -> torch.Tensor:
+    return torch.full((batch,), length, dtype=torch.int32, device=device)
 
 
-def _build(
-    workload: Workload, device: str, is_compiled: bool, is_captured: bool
-) -> Callable[[], Any]:
-    params = [torch.tensor(p, device=device, requires_grad=True) for p in workload.params]
-    inputs = [torch.tensor(x, device=device) for x in workload.inputs]
-    seed = None if workload.seed is None else torch.tensor(workload.seed, device=device)
-    function = partial(workload.function, _library(is_captured))
-    function = torch.compile(function, dynamic=False) if is_compiled else function
-    optimizer: Any = None
-    if workload.optimizer == "sgd":
-        optimizer = torch.optim.SGD(params, RATE, MOMENTUM, fused=True)
-    elif workload.optimizer:
-        optimizer = torch.optim.Adam(params, RATE, fused=True, capturable=is_captured)
-
-    def step() -> list[torch.Tensor]:
-        y = function(*params, *inputs)
-        if optimizer is None:
-            return [y.detach(), *torch.autograd.grad(y, params, seed)] if params else [y]
-        optimizer.zero_grad()
-        y.backward()
-        optimizer.step()
-        return [y.detach()]
-
-    if not is_captured:
-        return step
-    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
-        for _ in range(3):
-            step()
-    with torch.cuda.graph(graph, stream=side):
-        results = step()
-    with torch.no_grad():  # Undo the warm-up.
-        for param, start in zip(params, workload.params, strict=True):
-            param.copy_(torch.from_numpy(start))
-            for value in optimizer.state[param].values() if optimizer else ():
-                value.zero_()
-
-    def replay(keeps_alive: Any = step) -> list[torch.Tensor]:
-        graph.replay()
-        return results
-
-    return replay
+@torch.compiler.disable
+def _ctc(log_p: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    """cuDNN's CTC, which takes flat int32 labels: on the host, or for capture on the device."""
+    lengths = [_lengths(len(labels), n, labels.device) for n in (len(log_p), labels.shape[1])]
+    if labels.is_cuda:
+        op = torch.ops.aten._cudnn_ctc_loss.Tensor
+        return op(log_p, labels.flatten(), *lengths, 0, True, False)[0]
+    return functional.ctc_loss(log_p, labels.flatten(), *lengths, reduction="none")
 
 
-def steps(workload: Workload, device: str) -> Iterator[Step]:
-    torch.compiler.reset()
-    ways = {"eager": (False, False), "compiled": (True, False)}
-    if device == "cuda":
-        ways["captured"] = (True, True)
-    wait = torch.cuda.synchronize if device == "cuda" else lambda: None
-    for name, way in ways.items():
-        step = _build(workload, device, *way)
-        yield Step(f"torch {name}", step, lambda _: wait(), lambda x: x.cpu().numpy())
+_CORE = "amax", "exp", "log", "prelu", "relu", "sigmoid", "sqrt", "tanh"
+LIB = SimpleNamespace(
+    **{name: getattr(torch, name) for name in _CORE},
+    conv=lambda x, w, b, padding=0, groups=1: functional.conv2d(x, w, b, 1, padding, 1, groups),
+    cross_entropy=functional.cross_entropy,
+    ctc=lambda logits, labels: _ctc(logits.log_softmax(2), labels),
+    layer_norm=lambda x, scale, bias: functional.layer_norm(x, scale.shape, scale, bias),
+    max_pool=functional.max_pool2d,
+    pick=lambda x, labels: x.gather(1, labels[:, None])[:, 0],
+    reflect=lambda x: functional.pad(x, (1, 1, 1, 1), "reflect"),
+    softplus=functional.softplus,
+    stop_gradient=torch.detach,
+    transpose=torch.permute,
+)
+
+
+@dataclass
+class TorchRunner(Runner):
+    workload: Workload
+    device: str
+    is_compiled: bool
+    is_captured: bool
+    is_channels_last: bool
+
+    def __post_init__(self) -> None:
+        mode = "compiled" if self.is_compiled else "eager"
+        self.column = "torch captured" if self.is_captured else f"torch {mode}"
+        self.variant = " ".join([mode] * self.is_captured + ["NHWC"] * self.is_channels_last)
+
+    def _send(self, array: Any) -> torch.Tensor:
+        x = torch.as_tensor(array)
+        if x.dtype == torch.int32 and not self.is_captured:  # CTC's labels
+            return x
+        return x.to(self.device, non_blocking=True)
+
+    def _param(self, array: np.ndarray) -> torch.Tensor:
+        x = torch.tensor(array, device=self.device)
+        if self.is_channels_last and x.ndim == 4:
+            x = x.to(memory_format=torch.channels_last)
+        return x.requires_grad_()
+
+    def _step(self) -> Callable[..., Any]:
+        """A step from fresh parameters, as a function of the inputs."""
+        workload = self.workload
+        params = self.params = [self._param(param) for param in workload.params]
+        function = workload.function
+        function = torch.compile(function, dynamic=False) if self.is_compiled else function
+        forward = partial(function, LIB, *params)
+        seed = None if workload.seed is None else self._send(workload.seed)
+
+        def differentiate(*inputs: torch.Tensor) -> list[torch.Tensor]:
+            y = forward(*inputs)
+            return [y.detach(), *torch.autograd.grad(y, params, seed)]
+
+        def train(*inputs: torch.Tensor) -> torch.Tensor:
+            self.optimizer.zero_grad()
+            loss = forward(*inputs)
+            loss.backward()
+            self.optimizer.step()
+            return loss.detach()
+
+        if workload.optimizer == "sgd":
+            self.optimizer: Any = torch.optim.SGD(params, RATE, MOMENTUM, fused=True)
+        elif workload.optimizer:
+            self.optimizer = torch.optim.Adam(params, RATE, fused=True, capturable=self.is_captured)
+        return train if workload.optimizer else differentiate if params else forward
+
+    def _captured(self, step: Callable[[], Any]) -> Callable[[], Any]:
+        side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            for _ in range(3):
+                step()
+        with torch.cuda.graph(graph, stream=side):
+            results = step()
+        if self.workload.optimizer:  # Undo the warm-up.
+            for param, start in zip(self.params, self.workload.params, strict=True):
+                param.detach().copy_(torch.from_numpy(start))
+                for value in self.optimizer.state[param].values():
+                    value.zero_()
+
+        def replay(keeps_alive: Any = step) -> Any:
+            graph.replay()
+            return results
+
+        return replay
+
+    def compile(self) -> None:
+        # cuDNN's search for algorithms must wait for a quiet GPU. PyTorch keeps the deterministic
+        # choices apart from the others, so those made here are not used later.
+        torch.backends.cudnn.benchmark, torch.backends.cudnn.deterministic = False, True
+        self.wait(self._step()(*map(self._send, self.workload.inputs)))
+        self.params = []
+        torch.cuda.empty_cache()
+
+    def start(self) -> Callable[[], Any]:
+        torch.backends.cudnn.deterministic = False
+        torch.backends.cudnn.benchmark = not self.workload.batches  # It searches for each shape.
+        step = self._step()
+        if self.workload.batches:
+            pinned = torch.Tensor.pin_memory if self.device == "cuda" else torch.clone
+            batches = cycle(
+                [[pinned(torch.as_tensor(x)) for x in b] for b in self.workload.batches]
+            )
+            return lambda: step(*map(self._send, next(batches)))
+        resident = partial(step, *map(self._send, self.workload.inputs))
+        return self._captured(resident) if self.is_captured else resident
+
+    def wait(self, results: Any) -> None:
+        if self.device == "cuda":
+            torch.cuda.synchronize()
+
+    def trained(self) -> Sequence[Any]:
+        return self.params
+
+    def read(self, result: Any) -> np.ndarray:
+        return sample(result.detach()).cpu().numpy().copy()
+
+    def peak_bytes(self) -> int:
+        return torch.cuda.max_memory_reserved()
+
+
+def runners(workload: Workload, device: str) -> Iterator[Runner]:
+    """Eager and compiled, each also captured, and each of those also with NHWC filters."""
+    may_compile = not workload.batches
+    may_capture = may_compile and device == "cuda" and not workload.needs_new_result
+    has_filters = bool(workload.optimizer) and any(param.ndim == 4 for param in workload.params)
+    for choices in product(
+        *(sorted({False, may}) for may in (may_compile, may_capture, has_filters))
+    ):
+        yield TorchRunner(workload, device, *choices)

@@ -1,0 +1,132 @@
+"""Compiles a workload for each library, checks that their results agree, and times them."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import peers
+import workloads
+from peers import OURS, Runner
+
+ROUNDS, SECONDS_PER_ROUND = 7, 0.02
+TRAINING_STEPS = 3  # So that the optimizer's state counts.
+LOSS_TOLERANCE = 2e-3
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+
+
+def difference(result: np.ndarray, expected: np.ndarray) -> float:
+    """As a share of the norm. It is infinite if the shapes differ or there is a NaN."""
+    if result.shape != expected.shape:
+        return math.inf
+    with np.errstate(all="ignore"):
+        share = float(np.linalg.norm(result - expected) / np.linalg.norm(expected))
+    return math.inf if math.isnan(share) else share
+
+
+def seconds_per_step(runner: Runner, step: Callable[[], Any], count: int) -> float:
+    start = time.perf_counter()
+    for _ in range(count):
+        results = step()
+    runner.wait(results)
+    return (time.perf_counter() - start) / count
+
+
+class Comparison:
+    """One workload in all libraries. Making it compiles, and `measure` needs a quiet machine."""
+
+    def __init__(self, name: str, device: str, libraries: Sequence[str]) -> None:
+        self.workload = workloads.make(name, device)
+        self.failures: dict[str, str] = {}
+        self.runners: list[Runner] = []
+        self.compile_seconds: dict[str, float] = {}
+        for library in libraries:
+            start = time.perf_counter()
+            with self._noting_failure(library):
+                for runner in peers.runners(library, self.workload, device):
+                    with self._noting_failure(runner.name):
+                        runner.compile()
+                        self.runners.append(runner)
+            self.compile_seconds[library] = round(time.perf_counter() - start, 1)
+
+    @contextmanager
+    def _noting_failure(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.failures[name] = describe(error)
+
+    def _first_results(
+        self, runner: Runner, step: Callable[[], Any]
+    ) -> tuple[dict[str, np.ndarray], list[float]]:
+        """What to compare, and the seconds that each of the first steps took."""
+        workload, outputs, seconds = self.workload, [], []
+        for _ in range(max(TRAINING_STEPS, len(workload.batches)) if workload.optimizer else 1):
+            start = time.perf_counter()
+            results = step()
+            runner.wait(results)
+            seconds.append(time.perf_counter() - start)
+            outputs += map(runner.read, results if isinstance(results, list) else [results])
+        if not workload.optimizer:
+            return {f"result {n}": output for n, output in enumerate(outputs)}, seconds
+        changes = {
+            f"the change of parameter {n}": runner.read(param) - peers.sample(workload.params[n])
+            for n, param in enumerate(runner.trained())
+        }
+        return {"the losses": np.concatenate(outputs), **changes}, seconds
+
+    def _check(self, results: dict[str, np.ndarray], ours: dict[str, np.ndarray]) -> float:
+        """The largest difference. Raises if one is beyond its tolerance."""
+        differences = {what: difference(ours[what], results[what]) for what in ours | results}
+        for what, share in differences.items():
+            if share > (LOSS_TOLERANCE if what == "the losses" else self.workload.tolerance):
+                raise ArithmeticError(f"{OURS} differs by {share:.1e} of the norm in {what}")
+        return max(differences.values())
+
+    def _time(self, steps: list[tuple[Runner, Callable[[], Any]]]) -> dict[str, list[float]]:
+        """Microseconds a step in each round. The runners take turns, so that drift hits all."""
+        cycle = len(self.workload.batches) or 1
+        estimates = [min(seconds_per_step(*step, n) for n in (2, 5)) for step in steps]
+        counts = [cycle * math.ceil(SECONDS_PER_ROUND / seconds / cycle) for seconds in estimates]
+        times: dict[str, list[float]] = {runner.name: [] for runner, _ in steps}
+        for _ in range(ROUNDS):
+            for (runner, step), count in zip(steps, counts, strict=True):
+                times[runner.name].append(seconds_per_step(runner, step, count) * 1e6)
+        return times
+
+    def measure(self, profile: bool = False) -> dict[str, Any]:
+        """The workload's record. It has a ratio only if every runner worked and agreed."""
+        record: dict[str, Any] = {"failures": self.failures, "differences": {}, "columns": {}}
+        record["compile_seconds"] = self.compile_seconds
+        steps, ours = [], None
+        for runner in self.runners:
+            with self._noting_failure(runner.name):
+                step = runner.start()
+                results, seconds = self._first_results(runner, step)
+                steps.append((runner, step))
+                if runner.column == OURS:
+                    ours = results
+                    if self.workload.batches:
+                        record["new_shape_ms"] = [first * 1e3 for first in seconds[1:]]
+                elif ours:
+                    record["differences"][runner.name] = self._check(results, ours)
+
+        record["rounds"] = rounds = self._time(steps)
+        for runner, _ in sorted(steps, key=lambda s: -statistics.median(rounds[s[0].name])):
+            low, median, high = statistics.quantiles(rounds[runner.name])
+            cell = {"runner": runner.name, "median": median, "spread": (high - low) / median}
+            record["columns"][runner.column] = cell
+        medians = {column: cell["median"] for column, cell in record["columns"].items()}
+        if len(medians) > 1 and not self.failures:
+            own = medians.pop(OURS)
+            record["ratio"] = min(medians.values()) / own
+        if profile and ours:
+            with self._noting_failure("the profile"):
+                record["profile"] = self.runners[0].profile()
+        return record

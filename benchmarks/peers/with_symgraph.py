@@ -1,0 +1,83 @@
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import cycle
+from types import SimpleNamespace
+from typing import Any
+
+from workloads import MOMENTUM, RATE, Workload
+
+import symgraph as sg
+from peers import OURS, Runner
+
+
+def _ctc(logits: Any, labels: Any) -> Any:
+    frames, batch, _ = logits.shape
+    lengths = (sg.full((batch,), length, "int32") for length in (frames, labels.shape[1]))
+    return sg.nn.ctc_loss(logits, labels, *lengths)
+
+
+_CORE = "amax", "exp", "log", "sqrt", "stop_gradient", "tanh", "transpose"
+_NN = "cross_entropy", "layer_norm", "max_pool", "prelu", "relu", "sigmoid", "softplus"
+LIB = SimpleNamespace(
+    **{name: getattr(sg, name) for name in _CORE},
+    **{name: getattr(sg.nn, name) for name in _NN},
+    conv=lambda x, w, b, padding=0, groups=1: sg.nn.conv(x, w, b, padding=padding, groups=groups),
+    ctc=_ctc,
+    pick=lambda x, labels: x[sg.arange(x.shape[0]), labels],
+    reflect=lambda x: sg.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)], "reflect"),
+)
+
+
+class SymgraphRunner(Runner):
+    column = OURS
+
+    def __init__(self, workload: Workload, device: str) -> None:
+        self.workload, self.device = workload, device
+        self.arguments: list[Any] = []
+
+    def _input(self, array: Any) -> sg.Variable:
+        self.arguments.append(array)
+        shape = ["open" if size == self.workload.open_size else size for size in array.shape]
+        self.inputs.append(sg.tensor(None, shape, array.dtype))
+        return self.inputs[-1]
+
+    def compile(self) -> None:
+        workload = self.workload
+        self.inputs: list[sg.Variable] = []
+        self.params = list(map(sg.shared if workload.optimizer else self._input, workload.params))
+        y = workload.function(LIB, *self.params, *map(self._input, workload.inputs))
+
+        outputs, updates = y, None
+        if workload.optimizer == "sgd":
+            updates = sg.optim.sgd(y, self.params, RATE, MOMENTUM)
+        elif workload.optimizer:
+            updates = sg.optim.adam(y, self.params, RATE)
+        elif self.params:
+            seed = 1.0 if workload.seed is None else self._input(workload.seed)
+            outputs = [y, *sg.vjp(y, self.params, seed)]
+        self.function = sg.compile(
+            self.inputs, outputs, updates=updates, device=self.device, precision="tf32"
+        )
+
+    def start(self) -> Callable[[], Any]:
+        if self.workload.batches:
+            batches = cycle(self.workload.batches)
+            return lambda: self.function(*next(batches))
+        self.arguments = [self.function.device.send(array) for array in self.arguments]
+        return partial(self.function, *self.arguments)
+
+    def wait(self, results: Any) -> None:
+        self.function.device.synchronize()
+
+    def trained(self) -> Sequence[Any]:
+        return [param.get_value() for param in self.params]
+
+    def peak_bytes(self) -> int:
+        return self.function.statistics.peak_device_bytes
+
+    def profile(self) -> str:
+        return str(self.function.profile(*self.arguments))
+
+
+def runners(workload: Workload, device: str) -> Iterator[Runner]:
+    yield SymgraphRunner(workload, device)

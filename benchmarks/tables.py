@@ -1,0 +1,89 @@
+"""The results as Markdown tables, padded so that they also read well in a terminal."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import targets
+from peers import COLUMNS, OURS
+from startup import FILLED_RUNS, WORKLOAD
+
+Results = dict[str, Any]
+
+
+def _line(cells: Sequence[str], titles: Sequence[str]) -> str:
+    name, *figures = cells
+    padded = (f"{cell:>{len(title)}}" for cell, title in zip(figures, titles[1:], strict=True))
+    return f"| {name:{len(titles[0])}} | {' | '.join(padded)} |"
+
+
+def _head(titles: Sequence[str]) -> Iterator[str]:
+    yield _line(titles, titles)
+    yield f"|{'-' * (len(titles[0]) + 2)}|" + "".join(f"{'-' * (len(t) + 1)}:|" for t in titles[1:])
+
+
+def machine(results: Results) -> str:
+    versions = ", ".join(f"{name} {number}" for name, number in results["versions"].items())
+    return f"`{results['command']}`, on {results['hardware']}; {versions}."
+
+
+def _columns(results: Results) -> list[str]:
+    return [column for library in results["libraries"] for column in COLUMNS[library]]
+
+
+def _step_titles(results: Results) -> list[str]:
+    times = (f"{column:>14}" for column in _columns(results))
+    return [f"{'Workload':18}", *times, "Ratio", "Must reach", "Goal"]
+
+
+def step_head(results: Results) -> Iterator[str]:
+    yield "\nMicroseconds a step: the median, and the interquartile range as a share of it."
+    yield "The ratio is the fastest peer's time over ours.\n"
+    yield from _head(_step_titles(results))
+
+
+def step_row(results: Results, name: str) -> str:
+    record = results["workloads"][name]
+    cells = map(record["columns"].get, _columns(results))
+    times = [f"{cell['median']:,.1f} {cell['spread']:4.0%}" if cell else "" for cell in cells]
+    ratio = record.get("ratio")
+    must, goal = targets.RATIOS[results["device"]].get(name, ("", ""))
+    verdict = "missed " if ratio and must and ratio < must else ""
+    ratios = f"{ratio:.2f}" if ratio else "", f"{verdict}{must}", str(goal or "")
+    return _line([name, *times, *ratios], _step_titles(results))
+
+
+def step_notes(results: Results, name: str) -> Iterator[str]:
+    record = results["workloads"][name]
+    for who, reason in record["failures"].items():
+        yield f"FAILED: {name}, {who}: {reason}"
+    if firsts := record.get("new_shape_ms"):
+        yield f"\nIn `{name}`, our first step at a new width, with waiting for it, takes"
+        yield f"{statistics.median(firsts):.1f} ms (the median), and at worst {max(firsts):.1f} ms."
+        yield f"It must stay under {targets.NEW_SHAPE_MILLISECONDS} ms."
+    if "profile" in record:
+        yield f"\n```\n{record['profile']}\n```"
+
+
+def startup(results: Results) -> Iterator[str]:
+    records, limits = results["startup"], targets.STARTUP_SHARE_OF_JAX
+    yield f"\nSeconds from a process's start to its first `{WORKLOAD[results['device']]}` step."
+    yield f"With a filled cache, it is the median of {FILLED_RUNS} runs.\n"
+    titles = [f"{'Library':18}", "Empty cache", "Filled cache"]
+    rows = dict(records)
+    if OURS in records and "jax" in records:
+        rows["Ours over JAX's"] = {key: records[OURS][key] / records["jax"][key] for key in limits}
+        rows |= {"Must be at most": limits} if results["device"] == "cuda" else {}
+    yield from _head(titles)
+    for name, row in rows.items():
+        yield _line([name, f"{row['empty']:.2f}", f"{row['filled']:.2f}"], titles)
+
+
+def memory(results: Results) -> Iterator[str]:
+    yield "\nPeak device memory in MiB. The driver also counts the context and loaded code.\n"
+    titles = [f"{'Library and workload':42}", "By the driver", "By the allocator"]
+    yield from _head(titles)
+    for library, record in results["memory"].items():
+        for name, peaks in record.items():
+            sizes = (f"{peaks[source] / 2**20:,.0f}" for source in ("driver", "allocator"))
+            yield _line([f"{library}, {name}", *sizes], titles)
