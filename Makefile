@@ -6,13 +6,16 @@ EXTRAS ?= $(shell nvidia-smi -L 2>/dev/null | grep -q GPU && echo cuda)
 BIN := $(VENV)/bin
 installed = $(addprefix $(VENV)/.has-,$(1))
 
-.PHONY: demo test test-gpu memcheck bench lint clean
+.PHONY: demo test test-emulated test-gpu memcheck bench lint clean
 
 demo: $(call installed,examples $(EXTRAS))
 	$(BIN)/python examples/read_lines.py --device auto
 
 test: $(call installed,test $(EXTRAS))
 	$(BIN)/python -m pytest -n auto $(if $(filter cuda,$(EXTRAS)),--require cuda-libraries)
+
+test-emulated: $(call installed,test cuda)
+	$(BIN)/python -m pytest -n auto --emulate-gpu -k "cuda or gpu"
 
 test-gpu: $(call installed,test cuda)
 	$(BIN)/python -m pytest -n auto --require gpu

@@ -16,10 +16,12 @@ from symgraph.compiler.function_graph import prepare
 from symgraph.compiler.nvidia import nvidia_library
 from symgraph.compiler.options import Options, Target
 from symgraph.runtime import driver
+from tests import emulator
 
 
 def pytest_addoption(parser):
     parser.addoption("--require", choices=["cuda-libraries", "gpu"], help="fail, not skip, without")
+    parser.addoption("--emulate-gpu", action="store_true", help="run the cuda tests on the CPU")
 
 
 def _lacking(probe):
@@ -42,6 +44,14 @@ def pytest_configure(config):
         config.add_cleanup(folder.cleanup)
         os.environ["SYMGRAPH_CACHE_DIR"] = folder.name
         build_runtime("cpu")
+    config.addinivalue_line("markers", "real_gpu(reason): skipped under --emulate-gpu")
+    if config.getoption("emulate_gpu"):
+        emulator.install()
+
+
+def pytest_runtest_setup(item):
+    if item.config.getoption("emulate_gpu") and (mark := item.get_closest_marker("real_gpu")):
+        pytest.skip(f"needs a real GPU: {mark.args[0]}")
 
 
 @pytest.fixture(scope="session")
@@ -58,6 +68,8 @@ def device(request):
 @pytest.fixture(scope="session")
 def build_for_cuda(pytestconfig):
     """Builds a function's CUDA module for sm_90, which needs no GPU, and returns the module."""
+    if pytestconfig.getoption("emulate_gpu"):
+        pytest.skip("the emulator takes the place of NVRTC")
     _skip_or_fail(
         pytestconfig, _lacking(lambda: nvidia_library("cudart")), ["cuda-libraries", "gpu"]
     )

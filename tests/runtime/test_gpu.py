@@ -77,6 +77,7 @@ def test_device_arrays_go_from_call_to_call():
     assert f"{sg.compile([x], x.sum(), device='cuda')(value):.1f}" == "3072.0"
 
 
+@pytest.mark.real_gpu("other libraries use it")
 def test_arrays_of_other_libraries_pass_without_a_copy():
     torch, cupy, jax = map(pytest.importorskip, ["torch", "cupy", "jax"])
     x = sg.matrix("x")
@@ -98,6 +99,7 @@ def test_arrays_of_other_libraries_pass_without_a_copy():
         np.testing.assert_array_equal(tensor.cpu(), host * 2)
 
 
+@pytest.mark.real_gpu("other libraries use it")
 def test_strided_or_mistyped_gpu_arguments_are_converted():
     cupy = pytest.importorskip("cupy")
     x = sg.matrix("x", "int32")
@@ -111,6 +113,7 @@ def test_strided_or_mistyped_gpu_arguments_are_converted():
         f(cupy.ones((2, 2)))
 
 
+@pytest.mark.real_gpu("other libraries use it")
 def test_work_on_another_stream_is_waited_for():
     torch = pytest.importorskip("torch")
     x = sg.vector("x")
@@ -149,6 +152,7 @@ def test_a_forked_child_gets_a_clear_error():
     assert process.exitcode == 0
 
 
+@pytest.mark.real_gpu("other libraries use it")
 def test_a_foreign_argument_is_read_where_it_lies():
     torch = pytest.importorskip("torch")
     x = sg.vector("x")

@@ -40,7 +40,7 @@ struct float16 {
   uint16_t bits;
 
   float16() = default;
-#ifdef __CUDACC_RTC__
+#ifdef __CUDA_ARCH__
   SG_INLINE float16(float value) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value)); }
   SG_INLINE operator float() const {
     float value;
