@@ -93,14 +93,15 @@ def how(request):
 
 
 @pytest.fixture(scope="session")
-def run_python():
+def run_python(pytestconfig):
     """Runs Python with symgraph from the folder `package`, and returns what it printed."""
+    python = [sys.executable, *["-m", "tests.emulator"] * pytestconfig.getoption("emulate_gpu")]
 
     def run(*arguments, cwd=None, package=Path(__file__).parent.parent, **environment):
         path = os.pathsep.join(filter(None, [str(package), os.environ.get("PYTHONPATH")]))
         settings = {name: str(value) for name, value in environment.items()}
         finished = subprocess.run(
-            [sys.executable, *map(str, arguments)],
+            [*python, *map(str, arguments)],
             cwd=cwd,
             env={**os.environ, "PYTHONPATH": path, **settings},
             capture_output=True,

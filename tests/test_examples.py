@@ -18,6 +18,7 @@ def read_lines(run_python, folder, steps, device="cpu", **environment):
     return float(re.search(r"held-out digits: ([\d.]+)%", printed)[1]), printed
 
 
+@pytest.mark.real_gpu("training takes too long")
 def test_the_line_reader_learns_to_read(device, tmp_path, run_python):
     error_rate, printed = read_lines(run_python, tmp_path, 500, device)
     assert error_rate < 3

@@ -29,6 +29,7 @@ CALLS = {
 
 
 @pytest.mark.parametrize("kernels", ["auto", "library", "own"])
+@pytest.mark.real_gpu("it is about the real cuDNN")
 def test_cudnn_s_own_log_shows_the_calls(gpu, run_python, kernels):
     log = run_python("-c", TRAINING_STEP, kernels, CUDNN_LOGLEVEL_DBG=3, CUDNN_LOGDEST_DBG="stdout")
     called = set(re.findall(r"I! CuDNN .* function (cudnn[^\W_]+)\w*\(\) called", log))
@@ -37,6 +38,7 @@ def test_cudnn_s_own_log_shows_the_calls(gpu, run_python, kernels):
     assert not failed & CALLS
 
 
+@pytest.mark.real_gpu("it is about the real cuDNN")
 def test_ctc_keeps_cudnn_s_answers_and_mends_only_the_others(gpu):
     rng = np.random.default_rng(0)
     x = sg.tensor("x", (50, 16, 12))
