@@ -60,6 +60,11 @@ def gpu(pytestconfig):
     return "cuda"
 
 
+@pytest.fixture(scope="session")
+def emulator_headers(pytestconfig):
+    _skip_or_fail(pytestconfig, _lacking(emulator.nvidia_headers), ["cuda-libraries"])
+
+
 @pytest.fixture(scope="session", params=["cpu", "cuda"])
 def device(request):
     return "cpu" if request.param == "cpu" else request.getfixturevalue("gpu")

@@ -27,12 +27,13 @@ _KERNEL_FLAGS = (
 
 def install():
     """From now on, this process has one GPU. Call it before the first use of a device."""
-    library = _library()
     _replace(driver.architectures, lambda: [90])
     _replace(driver.gpu_holding, lambda address: 0)
-    _replace(nvidia.compile_kernels, _compile_kernels)
+    _replace(nvidia.compile_kernels, compile_kernels)
     # Cache keys hold the paths of the libraries, so no real GPU ever gets an emulated module.
-    _replace(nvidia.nvidia_library, lambda name: toolchain.Library(name, library, nvidia_headers()))
+    _replace(
+        nvidia.nvidia_library, lambda name: toolchain.Library(name, library(), nvidia_headers())
+    )
 
 
 @cache
@@ -55,7 +56,7 @@ def _replace(original, stand_in):
 
 
 @cache
-def _library():
+def library():
     """One library in place of all NVIDIA's. Its path changes with any file of the emulator."""
     files = [*sorted(_NATIVE.iterdir()), Path(__file__), _FOLDER / "translation.py"]
     contents = [file.read_bytes() for file in files]
@@ -73,7 +74,7 @@ def _library():
     return (found[0] if found else disk_cache.create(key, fill)) / _LIBRARY_FILE
 
 
-def _compile_kernels(source, name, architecture):
+def compile_kernels(source, name, architecture):
     """In place of a cubin, the bytes of a shared library."""
     flags = ["-E", "-xc++", "-std=c++17", "-nostdinc", "-D__CUDACC_RTC__", "-D__CUDACC__"]
     expanded = subprocess.run(
@@ -83,7 +84,7 @@ def _compile_kernels(source, name, architecture):
     )
     if expanded.returncode:
         raise toolchain.compile_error("the preprocessor", expanded.stderr.decode(errors="replace"))
-    libraries = [toolchain.Library("emulator", _library()), *map(toolchain.Library, ["m", "c"])]
+    libraries = [toolchain.Library("emulator", library()), *map(toolchain.Library, ["m", "c"])]
     with tempfile.TemporaryDirectory() as folder:
         host_code, output = Path(folder, "kernels.cpp"), Path(folder, "kernels.so")
         host_code.write_text(as_host_code(expanded.stdout.decode("latin-1")), "latin-1")
