@@ -67,6 +67,7 @@ def module_fingerprint(graph: FunctionGraph, options: Options, target: Target) -
             op.identity: op for op in ops if isinstance(op, COp) and not _is_ours(op)
         }.values():
             yield op.main, op.capturable, op.array_inputs, op.libraries.get(target.device)
+            yield op.concurrent, op.only_launches(options.kernels)
             yield from _contents(with_local_headers(op.section_files(target.device)))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from symgraph.compiler.function_graph import FunctionGraph
-from symgraph.compiler.options import Target
+from symgraph.compiler.options import Options, Target
 from symgraph.graph import Node, Size, Variable, rebuild
 from symgraph.graph.origin import building
 from symgraph.graph.sizes import ceil_divide, maximum, minimum, product
@@ -61,11 +61,11 @@ def _parts(op: Reduce, node: Node, target: Target) -> Size:
     return maximum(minimum(length // shortest, ceil_divide(enough, maximum(rows, 1))), 1)
 
 
-def add_copies(graph: FunctionGraph, target: Target) -> FunctionGraph:
+def add_copies(graph: FunctionGraph, target: Target, options: Options) -> FunctionGraph:
     """Give each result and update memory of its own.
 
     A captured library call keeps its addresses, while arguments and results move with each call.
-    So on a GPU, section files work on copies of them in the arena.
+    So on a GPU, such ops work on copies of them in the arena.
     """
     arguments = set(graph.arguments)
     copies: dict[Variable, Variable] = {}
@@ -74,8 +74,12 @@ def add_copies(graph: FunctionGraph, target: Target) -> FunctionGraph:
         with building(variable.origin):
             return Copy()(variable)
 
+    def keeps_addresses(node: Node) -> bool:
+        op = node.op
+        return isinstance(op, COp) and op.capturable and not op.only_launches(options.kernels)
+
     def with_fixed_inputs(node: Node) -> Sequence[Variable]:
-        if not isinstance(node.op, COp):
+        if not keeps_addresses(node):
             return node.outputs
         for variable in node.arrays:
             if memory_of(variable) in arguments and variable not in copies:
@@ -86,7 +90,7 @@ def add_copies(graph: FunctionGraph, target: Target) -> FunctionGraph:
     taken: set[Variable] = set()
     if target.is_gpu:
         graph = graph.with_roots(rebuild(graph.roots, {}, with_fixed_inputs))
-        calls = [node for node in graph.nodes if isinstance(node.op, COp)]
+        calls = [node for node in graph.nodes if keeps_addresses(node)]
         taken = {memory_of(v) for node in calls for v in (*node.arrays, *node.outputs)}
 
     def own(variable: Variable) -> Variable:

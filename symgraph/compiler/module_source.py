@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from symgraph.compiler.c_text import c_error, c_string, render, with_line_numbers
+from symgraph.compiler.dependencies import dependencies
 from symgraph.compiler.kernel_source import NAME, Parameter, print_kernel
 from symgraph.compiler.options import Options, Target
 from symgraph.compiler.program import OpCall, Operand, Place, Program, Step
@@ -47,7 +48,7 @@ class _Tables:
         self.kernels: dict[str, str] = {}  # Text, and the name that it gets.
         self.faults: dict[Fault, int] = {}
 
-    def step(self, step: Step) -> dict[str, Any]:
+    def step(self, step: Step, after: Sequence[int]) -> dict[str, Any]:
         row = self.call(step) if isinstance(step, OpCall) else self.launch(step)
         origins = [step.node.origin] if isinstance(step, OpCall) else step.origins
         return row | {
@@ -56,6 +57,7 @@ class _Tables:
             "origins": [self.origins[origin] for origin in origins if origin in self.origins],
             "reads": [self.buffers[buffer] for buffer in step.reads],
             "writes": [self.buffers[buffer] for buffer in step.writes],
+            "after": after,
         }
 
     def launch(self, kernel: Kernel) -> dict[str, Any]:
@@ -86,6 +88,9 @@ class _Tables:
             "operands": [self.operand(operand) for operand in (*call.inputs, *call.outputs)],
             "sizes": self.sizes.numbers(size_values(size.type for size in call.node.sizes)),
             "capturable": int(call.node.op.capturable),
+            "only_launches": int(
+                self.target.is_gpu and call.node.op.only_launches(self.options.kernels)
+            ),
         }
 
     def operand(self, operand: Operand) -> tuple[int, str]:
@@ -115,7 +120,8 @@ def print_module(
     """`origins` are the user's operations, by whose position the module reports errors."""
     tables = _Tables(program, origins, target, options)
     splicer = tables.splicer
-    steps = [tables.step(step) for step in program.steps]
+    awaited = dependencies(program.steps) if target.is_gpu else [[] for _ in program.steps]
+    steps = list(map(tables.step, program.steps, awaited))
     buffers = tables.buffer_rows()
     faults = [tables.fault_row(fault) for fault in tables.faults]
     results = [

@@ -36,7 +36,7 @@ def scheduled(graph: FunctionGraph, options: Options, target: Target) -> Program
     rules = [*active_rules([Phase.CANONICALIZE], options.disable), DECOMPOSE]
     graph = graph.with_roots(rewrite(graph.roots, rules))
     graph = split_reductions(graph, target)
-    graph = add_copies(graph, target)
+    graph = add_copies(graph, target, options)
     program = fuse(graph, target)
     program = commit_updates(program)
     return place_buffers(program)

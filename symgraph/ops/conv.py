@@ -53,6 +53,7 @@ class Conv(COp):
     main = "APPLY_SPECIFIC(conv)"
     libraries: ClassVar = {"cuda": ["cudnn"]}
     capturable = True
+    concurrent = True
 
     @property
     def label(self) -> str:

@@ -29,6 +29,10 @@ class Cumsum(COp):
 
     files: ClassVar = {"cpu": C_CODE / "cpu_cumsum.c", "cuda": C_CODE / "cuda_cumsum.c"}
     capturable = True
+    concurrent = True
+
+    def only_launches(self, kernels: str) -> bool:
+        return True
 
     def infer(self, x: TensorType) -> TensorType:
         return TensorType(x.shape, x.dtype)

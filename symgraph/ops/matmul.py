@@ -39,6 +39,7 @@ class MatMul(COp, Decomposable):
     files: ClassVar = {"cpu": C_CODE / "cpu_matmul.c", "cuda": C_CODE / "cublas_matmul.c"}
     libraries: ClassVar = {"cpu": ["blas"], "cuda": ["cublasLt"]}
     capturable = True
+    concurrent = True
 
     @property
     def label(self) -> str:

@@ -100,6 +100,7 @@ class _Pooling(COp):
     array_inputs = 1
     files: ClassVar = {"cpu": C_CODE / "cpu_pool.c", "cuda": C_CODE / "dnn_pool.c"}
     capturable = True
+    concurrent = True
 
 
 @dataclass(frozen=True)
@@ -199,6 +200,9 @@ class ArgmaxPool(_Forward):
     files: ClassVar = {"cpu": C_CODE / "cpu_pool.c", "cuda": C_CODE / "cuda_argmax_pool.c"}
     main = "APPLY_SPECIFIC(argmax_pool)"
 
+    def only_launches(self, kernels: str) -> bool:
+        return True
+
     @staticmethod
     def suited_to(settings: Variables, ceil_mode: bool) -> "ArgmaxPool":
         """The op with places of one byte, if the window is known to allow it."""
@@ -231,6 +235,9 @@ class ArgmaxPoolGrad(_Backward):
     array_inputs = 2
     files: ClassVar = {"cpu": C_CODE / "cpu_pool.c", "cuda": C_CODE / "cuda_argmax_pool_grad.c"}
     main = "APPLY_SPECIFIC(argmax_pool_grad)"
+
+    def only_launches(self, kernels: str) -> bool:
+        return True
 
     def reference(self, seed: np.ndarray, places: np.ndarray, *settings: np.ndarray) -> np.ndarray:
         windows, image = self._start(seed, settings)

@@ -22,6 +22,10 @@ class Argsort(COp):
 
     files: ClassVar = {"cpu": C_CODE / "cpu_argsort.c", "cuda": C_CODE / "cuda_argsort.c"}
     capturable = True
+    concurrent = True
+
+    def only_launches(self, kernels: str) -> bool:
+        return True
 
     def infer(self, x: TensorType) -> TensorType:
         return TensorType(x.shape, dtypes.INT64)

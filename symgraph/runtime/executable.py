@@ -32,6 +32,8 @@ class Statistics(NamedTuple):
     replays: int = 0  # Of CUDA graphs.
     launches: int = 0  # Steps that ran outside a CUDA graph.
     arena_bytes: int = 0
+    device_bytes: int = 0  # What all functions and arrays hold on the GPU, idle blocks included.
+    peak_device_bytes: int = 0
 
 
 class Executable:

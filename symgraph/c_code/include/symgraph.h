@@ -44,6 +44,8 @@ typedef struct {
 
 typedef struct {
   uint64_t calls, plans, captures, replays, launches, arena_bytes;
+  // The memory that all functions and arrays hold on the GPU, idle blocks included; and its peak.
+  uint64_t device_bytes, peak_device_bytes;
 } sg_statistics;
 
 typedef struct {

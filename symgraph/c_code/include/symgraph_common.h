@@ -83,7 +83,6 @@ struct bfloat16 {
 struct FaultRecord {
   unsigned long long id;
   int64_t a, b;
-  uint64_t call;  // The number of the call that was running.
 };
 
 // Reports bad data from inside a kernel or a parallel loop. Get one from `sg::fault`.

@@ -68,7 +68,7 @@ struct OpCall {
   void* (*new_plan)();
   void (*delete_plan)(void*);
   int origin;
-  bool capturable;
+  bool capturable, only_launches;
   int inputs;
   List<Operand> operands;  // The inputs, then the outputs.
   List<SizeRef> sizes;
@@ -82,6 +82,7 @@ struct Step {
   const char* name;
   List<int> origins;
   List<int> reads, writes;  // Buffers.
+  List<int> after;  // On a GPU, the steps that it waits for.
 };
 
 struct Measure {

@@ -6,6 +6,8 @@
 #include <cstdlib>
 #include <vector>
 
+#include "order.h"
+
 namespace sg {
 
 constexpr size_t alignment = 256, beyond_any_memory = size_t(1) << 48;
@@ -20,36 +22,68 @@ inline const bool separates_buffers = [] {
 struct Block {
   size_t bytes;
   int first_step, last_step;
-  size_t* offset;  // Where the answer goes.
+  size_t* offset;               // Where the answer goes.
+  std::vector<int> users = {};  // Steps.
+
+  size_t span() const { return aligned(bytes ? bytes : 1); }
 };
 
-// Gives each block, in the order of the steps, the tightest gap among those still alive.
+// Gives each block the lowest offset where it meets no earlier one for which `clash` holds.
 // Returns the size of the arena.
-inline size_t lay_out(std::vector<Block> blocks) {
-  std::stable_sort(blocks.begin(), blocks.end(),
-                   [](const Block& a, const Block& b) { return a.first_step < b.first_step; });
-  struct Span {
-    size_t begin, end;
-    int last_step;
-  };
-  std::vector<Span> alive;  // In the order of their offsets.
+template <class Clash> size_t first_fit(const std::vector<const Block*>& blocks, Clash clash) {
+  std::vector<const Block*> placed;  // In the order of their offsets.
   size_t total = 0;
-  for (const Block& block : blocks) {
-    if (block.bytes > beyond_any_memory) return block.bytes;  // A sum of them could overflow.
-    const size_t bytes = aligned(block.bytes ? block.bytes : 1);
-    const auto is_dead = [&](const Span& span) { return span.last_step < block.first_step; };
-    alive.erase(std::remove_if(alive.begin(), alive.end(), is_dead), alive.end());
-
-    size_t place = alive.size(), tightest = -1;
-    for (size_t i = 0; i < alive.size(); i++) {
-      const size_t gap = alive[i].begin - (i ? alive[i - 1].end : 0);
-      if (gap >= bytes && gap < tightest) place = i, tightest = gap;
+  for (const Block* block : blocks) {
+    size_t offset = 0;
+    for (const Block* other : placed) {
+      if (*other->offset >= offset + block->span()) break;
+      const size_t end = *other->offset + other->span();
+      if (end <= offset) continue;
+      const bool is_first = block->first_step < other->first_step;
+      if (is_first ? clash(*block, *other) : clash(*other, *block)) offset = end;
     }
-    *block.offset = place ? alive[place - 1].end : 0;
-    alive.insert(alive.begin() + place, {*block.offset, *block.offset + bytes, block.last_step});
-    total = std::max(total, *block.offset + bytes);
+    *block->offset = offset;
+    const auto is_above = [&](const Block* other) { return *other->offset > offset; };
+    placed.insert(std::find_if(placed.begin(), placed.end(), is_above), block);
+    total = std::max(total, offset + block->span());
   }
   return total;
+}
+
+// Lays out the blocks, the largest first. Returns the size of the arena.
+//
+// Where steps may run side by side, as `order` tells, sharing memory makes one wait for the other.
+// For a little more memory, small blocks are then shared only by steps that wait anyway.
+inline size_t lay_out(const std::vector<Block>& blocks, const Order* order) {
+  std::vector<const Block*> sorted;
+  for (const Block& block : blocks) {
+    if (block.bytes > beyond_any_memory) return block.bytes;  // A sum of them could overflow.
+    const auto is_larger = [](const Block* a, const Block* b) { return a->span() > b->span(); };
+    sorted.insert(std::upper_bound(sorted.begin(), sorted.end(), &block, is_larger), &block);
+  }
+  const auto with_small = [&](size_t small) {
+    return first_fit(sorted, [&](const Block& earlier, const Block& later) {
+      if (earlier.last_step >= later.first_step) return true;
+      if (std::min(earlier.span(), later.span()) > small) return false;
+      for (int user : earlier.users)
+        if (!order->precedes(user, later.first_step)) return true;
+      return false;
+    });
+  };
+  const size_t least = with_small(0), allowed = least + least / 8 + (4 << 20);
+  if (!order || sorted.empty()) return least;
+  for (size_t small = sorted[0]->span();; small /= 2)
+    if (const size_t total = with_small(small); total <= allowed) return total;
+}
+
+// Makes the first step of each block wait for all that used its memory before.
+inline void order_reuse(const std::vector<Block>& blocks, Order& order) {
+  for (const Block& a : blocks)
+    for (const Block& b : blocks)
+      if (a.last_step < b.first_step && *a.offset < *b.offset + b.span() &&
+          *b.offset < *a.offset + a.span())
+        for (int user : a.users) order.require(user, b.first_step);
+  order.complete();
 }
 
 }  // namespace sg

@@ -40,7 +40,10 @@ class Device {
     if (posix_memalign(&data, alignment, bytes ? bytes : 1)) throw out_of_memory(bytes, "the host");
     return data;
   }
+  bool extend_arena(void*, size_t) { return false; }
   void release_arena(void* data) { free(data); }
+  size_t held_bytes() { return 0; }
+  size_t peak_bytes() { return 0; }
 
   void upload(void* to, const void* from, size_t bytes) { download(to, from, bytes); }
   void download(void* to, const void* from, size_t bytes) {
@@ -56,7 +59,7 @@ class Device {
   void synchronize() {}
   void check_call(uint64_t) {}
   void drain() {}
-  uint64_t next_call(bool) { return 0; }
+  uint64_t next_call() { return 0; }
   CUstream_st* compute_stream() { return nullptr; }
 
   std::recursive_mutex resources_mutex;

@@ -8,9 +8,7 @@ namespace sg {
 class Runner : public Backend {
  public:
   // What a plan keeps to run its steps again. Empty until the first run.
-  struct Recording {
-    std::vector<int> steps;
-  };
+  using Recording = std::vector<int>;
 
   Runner(Instance& instance, const std::string&) : instance_(instance) {}
 
@@ -25,14 +23,14 @@ class Runner : public Backend {
   void release_arguments() {}
 
   // A recording that runs one step so many times.
-  Recording repetition(int step, int count) const { return {std::vector<int>(count, step)}; }
+  Recording repetition(int step, int count) const { return Recording(count, step); }
 
   void run(StageSteps& steps, Recording& recording) {
-    if (recording.steps.empty())
+    if (recording.empty())
       for (int number = steps.begin; number < steps.end; number++)
-        recording.steps.push_back(number);
+        recording.push_back(number);
     faults_ = {};
-    for (int number : recording.steps) {
+    for (int number : recording) {
       const Step& step = instance_.step(number);
       if (step.op) {
         instance_.run_op(*step.op, steps.op_plan(number), steps.stage);

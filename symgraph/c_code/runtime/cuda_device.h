@@ -3,7 +3,9 @@
 
 #include <cstring>
 #include <map>
+#include <optional>
 
+#include "cuda_mappings.h"
 #include "cuda_memory.h"
 
 namespace sg {
@@ -51,10 +53,21 @@ class Device {
   void release(void* data) {
     if (!transfers.release(data, stream_)) pool.release(data);
   }
-  void* allocate_arena(size_t bytes) { return pool.allocate_directly(bytes ? bytes : 1); }
-  void release_arena(void* data) {
-    if (data) drain(), cudaFree(data);
+
+  // A large arena can grow in place.
+  void* allocate_arena(size_t bytes) {
+    const bool is_large = bytes >= 4 << 20 && bytes <= beyond_any_memory && !separates_buffers;
+    void* data = is_large ? mappings_.allocate(bytes) : nullptr;
+    return data ? data : pool.allocate_directly(bytes ? bytes : 1);
   }
+  bool extend_arena(void* data, size_t bytes) { return mappings_.extend(data, bytes); }
+  void release_arena(void* data) {
+    if (!data) return;
+    drain();
+    if (!mappings_.release(data)) pool.release_directly(data);
+  }
+  size_t held_bytes() { return pool.held_bytes(); }
+  size_t peak_bytes() { return pool.peak_bytes(); }
 
   void upload(void* to, const void* from, size_t bytes) {
     for (size_t done = 0; done < bytes; done += Staging::chunk) {
@@ -85,14 +98,14 @@ class Device {
 
   // Waits for the stream. If a fault was recorded, clears it and throws its error.
   void synchronize() {
-    SG_REQUIRE(cudaMemcpyAsync(seen_, faults, sizeof *seen_, cudaMemcpyDeviceToHost, stream_));
-    SG_REQUIRE(cudaStreamSynchronize(stream_));
+    SG_REQUIRE(read_fault());
     may_have_fault_ = false;
-    if (!seen_->id) return;
+    if (!fault_) return;
     SG_REQUIRE(cudaMemsetAsync(faults, 0, sizeof *faults, stream_));
-    const Error error = fault_messages.error_for(*seen_);
+    const Error error = *fault_;
+    fault_.reset();
     const std::lock_guard<std::mutex> lock(failures_mutex_);
-    failures_[calls_] = {seen_->call, error};
+    failures_[calls_] = {call_of(*seen_, calls_), error};
     throw error;
   }
 
@@ -107,17 +120,16 @@ class Device {
     if (may_have_fault_) synchronize();
   }
 
-  // Waits for the stream, and leaves any error for others to find.
-  void drain() { cudaStreamSynchronize(stream_); }
+  // Waits for the stream, and leaves any error for others to find. A fault's message is looked up
+  // now, since its plan may be about to go.
+  void drain() { may_have_fault_ ? read_fault() : cudaStreamSynchronize(stream_); }
 
-  uint64_t next_call(bool can_fault) {
-    may_have_fault_ |= can_fault;
-    return ++calls_;
-  }
+  uint64_t next_call() { return ++calls_; }
+  void expect_faults() { may_have_fault_ = true; }
   cudaStream_t compute_stream() { return stream_; }
 
   FaultRecord* faults = nullptr;
-  cudaStream_t capture_stream = nullptr;
+  cudaStream_t capture_stream = nullptr, copy_stream = nullptr;
   Staging staging;
   MemoryPool pool;
   TransferPool transfers{pool};
@@ -131,18 +143,28 @@ class Device {
     // Capturing such a stream would break their calls in other threads, so another is captured.
     SG_REQUIRE(cudaStreamCreate(&stream_));
     SG_REQUIRE(cudaStreamCreateWithFlags(&capture_stream, cudaStreamNonBlocking));
+    SG_REQUIRE(cudaStreamCreateWithFlags(&copy_stream, cudaStreamNonBlocking));
     SG_REQUIRE(cudaMallocHost(reinterpret_cast<void**>(&seen_), sizeof *seen_));
     void* record = pool.allocate_directly(sizeof *faults);
     SG_REQUIRE(cudaMemsetAsync(record, 0, sizeof *faults, stream_));
     faults = static_cast<FaultRecord*>(record);
   }
 
+  cudaError_t read_fault() {
+    cudaError_t status = cudaMemcpyAsync(seen_, faults, sizeof *seen_, cudaMemcpyDeviceToHost, stream_);
+    if (!status) status = cudaStreamSynchronize(stream_);
+    if (!status && seen_->id && !fault_) fault_ = fault_messages.error_for(*seen_);
+    return status;
+  }
+
   const int ordinal_;
+  Mappings mappings_{ordinal_, pool};
   std::recursive_mutex mutex_;
   cudaStream_t stream_ = nullptr;
   cudaEvent_t began_ = nullptr, ended_ = nullptr;
   std::once_flag started_;
   FaultRecord* seen_ = nullptr;
+  std::optional<Error> fault_;  // Seen, and not yet reported.
   uint64_t calls_ = 0;
   std::mutex failures_mutex_;
   std::map<uint64_t, std::pair<uint64_t, Error>> failures_;  // By last call: the first, and why.

@@ -3,8 +3,10 @@
 
 #include <cuda_runtime_api.h>
 
+#include <atomic>
 #include <deque>
 #include <functional>
+#include <map>
 
 #include "arena.h"
 #include "errors.h"
@@ -28,11 +30,17 @@ class MemoryPool {
     while (step * 16 <= bytes) step *= 2;
     if (separates_buffers) step = 1;
     bytes = (std::max<size_t>(bytes, 1) + step - 1) / step * step;
-    if (void* data = reuse(bytes)) return data;
-    void* data = allocate_directly(bytes);
+    if (void* data = take_idle(bytes, separates_buffers ? bytes : 2 * bytes)) return data;
+    // The new block can stand in for a somewhat smaller one, so varying sizes do not pile up.
+    if (bytes >= worth_freeing)
+      if (void* smaller = take_idle(bytes / 2, bytes)) release_directly(smaller);
+    return allocate_directly(bytes);
+  }
+
+  // Also takes over blocks from `allocate_directly`.
+  void release(void* data) {
     const std::lock_guard<std::mutex> lock(mutex_);
-    sizes_[data] = bytes;
-    return data;
+    if (data) idle_[sizes_.at(data)].push_back(data);
   }
 
   void* allocate_directly(size_t bytes) {
@@ -41,7 +49,7 @@ class MemoryPool {
     if (status == cudaErrorMemoryAllocation) {
       cudaGetLastError();
       if (reclaim) reclaim();
-      trim();
+      while (void* idle = take_idle(0, -1)) release_directly(idle);
       status = cudaMalloc(&data, bytes);
     }
     if (status == cudaErrorMemoryAllocation) {
@@ -49,42 +57,50 @@ class MemoryPool {
       throw out_of_memory(bytes, "the GPU");
     }
     require(status, "cudaMalloc");
+    count(bytes);
+    const std::lock_guard<std::mutex> lock(mutex_);
+    sizes_[data] = bytes;
     return data;
   }
 
-  void release(void* data) {
-    const std::lock_guard<std::mutex> lock(mutex_);
-    if (data) idle_[sizes_.at(data)].push_back(data);
+  void release_directly(void* data) {
+    {
+      const std::lock_guard<std::mutex> lock(mutex_);
+      held_ -= sizes_.at(data);
+      sizes_.erase(data);
+    }
+    cudaFree(data);  // It waits for the device.
   }
 
-  std::function<void()> reclaim;  // Called when memory is short, to `adopt` what others can spare.
+  std::function<void()> reclaim;  // Called when memory is short, to `release` what others can spare.
 
-  // Takes over an idle block from `allocate_directly`.
-  void adopt(void* data, size_t bytes) {
+  // Accounts for memory that was taken from the driver, or given back.
+  void count(int64_t bytes) {
     const std::lock_guard<std::mutex> lock(mutex_);
-    idle_[sizes_[data] = bytes].push_back(data);
+    peak_ = std::max<size_t>(peak_, held_ += bytes);
   }
+  size_t held_bytes() const { return held_; }
+  size_t peak_bytes() const { return peak_; }
 
  private:
-  void* reuse(size_t bytes) {
-    const std::lock_guard<std::mutex> lock(mutex_);
-    std::vector<void*>& blocks = idle_[bytes];
-    if (blocks.empty()) return nullptr;
-    void* data = blocks.back();
-    blocks.pop_back();
-    return data;
-  }
+  static constexpr size_t worth_freeing = 1 << 20;
 
-  void trim() {
+  // The smallest idle block with a size in that range, or null.
+  void* take_idle(size_t least, size_t most) {
     const std::lock_guard<std::mutex> lock(mutex_);
-    for (auto& [bytes, blocks] : idle_)
-      for (void* data : blocks) cudaFree(data), sizes_.erase(data);
-    idle_.clear();
+    for (auto size = idle_.lower_bound(least); size != idle_.end() && size->first <= most; ++size) {
+      if (size->second.empty()) continue;
+      void* data = size->second.back();
+      size->second.pop_back();
+      return data;
+    }
+    return nullptr;
   }
 
   std::mutex mutex_;
   std::unordered_map<void*, size_t> sizes_;
-  std::unordered_map<size_t, std::vector<void*>> idle_;
+  std::map<size_t, std::vector<void*>> idle_;
+  std::atomic<size_t> held_ = 0, peak_ = 0;
 };
 
 // Pinned buffers used in turn, so that an upload neither waits for the stream nor depends on the
@@ -94,7 +110,8 @@ class Staging {
   static constexpr size_t chunk = 4 << 20;
 
   // Queues a copy to `destination` of the `bytes` (at most `chunk`) that `fill` writes.
-  template <class Fill> void send(void* destination, size_t bytes, cudaStream_t stream, Fill fill) {
+  // Returns an event for its end, which holds until the next copy.
+  template <class Fill> cudaEvent_t send(void* destination, size_t bytes, cudaStream_t stream, Fill fill) {
     Buffer& buffer = buffers_[next_++ % count];
     if (!buffer.sent) SG_REQUIRE(cudaEventCreateWithFlags(&buffer.sent, cudaEventDisableTiming));
     if (!buffer.data) SG_REQUIRE(cudaMallocHost(&buffer.data, chunk));
@@ -102,6 +119,7 @@ class Staging {
     fill(static_cast<char*>(buffer.data));
     SG_REQUIRE(cudaMemcpyAsync(destination, buffer.data, bytes, cudaMemcpyHostToDevice, stream));
     SG_REQUIRE(cudaEventRecord(buffer.sent, stream));
+    return buffer.sent;
   }
 
  private:
@@ -153,12 +171,13 @@ class TransferPool {
     };
   }
 
-  void* allocate(size_t bytes, cudaStream_t copy_stream) {
+  // With `enough` idle blocks of a size, the copy rather waits for one than gets a new one.
+  void* allocate(size_t bytes, cudaStream_t copy_stream, size_t enough = 8) {
     const std::lock_guard<std::recursive_mutex> lock(mutex_);
     const size_t size = power_of_two_for(bytes);
     std::deque<void*>& idle = idle_[size];
     // With few blocks, the oldest may belong to the step that the upload should run beside.
-    if (idle.size() >= enough || (!idle.empty() && is_finished(idle.front()))) {
+    if (idle.size() >= enough || (idle.size() >= 2 && is_finished(idle.front()))) {
       void* data = idle.front();
       SG_REQUIRE(cudaStreamWaitEvent(copy_stream, blocks_.at(data).last_use));
       idle.pop_front();
@@ -184,7 +203,7 @@ class TransferPool {
   }
 
  private:
-  static constexpr size_t enough = 8, most_idle = 32;  // Blocks of one size.
+  static constexpr size_t most_idle = 32;  // Blocks of one size.
   struct Block {
     size_t bytes;
     cudaEvent_t last_use;
@@ -192,7 +211,7 @@ class TransferPool {
 
   // Hands an idle block to the compute stream, which is ordered after its last use.
   void give_up(void* data) {
-    source_.adopt(data, blocks_.at(data).bytes);
+    source_.release(data);
     cudaEventDestroy(blocks_.at(data).last_use);
     blocks_.erase(data);
   }

@@ -1,279 +1,200 @@
 // Runs steps on a GPU: captures them once for each plan, and then replays the graph.
 //
-// Capture fixes addresses. Our own kernels get new ones patched in before a replay. Section files
-// work in the arena and on shared storage, and are captured again in the rare case that those move.
+// Capture fixes addresses. Steps that only launch our kernels get new ones patched in before a
+// replay. Other ops work in the arena and on shared storage, and are captured again in the rare
+// case that those move.
 #pragma once
 
-#include "instance.h"
+#include "cuda_arguments.h"
+#include "cuda_graph.h"
 
 namespace sg {
 
 class Runner : public Backend {
-  // One launch of a generated kernel, and in a graph the node that it became.
-  struct KernelNode {
-    cudaKernel_t kernel;
-    dim3 blocks, threads;
-    const Launch* launch;  // Null for the stamp.
-    std::vector<Slot> slots;
-    cudaGraphNode_t node = nullptr;
+  // A captured step, or the stamp after one, with values that may differ in the next call.
+  struct Changing {
+    int step;
+    bool is_stamp;
+    std::vector<int64_t> values;
+    std::vector<Launches::Node> nodes;
   };
 
   // A run of steps that is one graph, or else is launched directly.
   struct Segment {
-    int begin, end;
     bool is_graph;
-    int copies = 1;  // Of each step. A profile asks for several.
-    cudaGraph_t graph = nullptr;
-    cudaGraphExec_t executable = nullptr;
-    std::vector<KernelNode> patchable = {};
-    std::vector<std::pair<int, void*>> fixed = {};  // Buffers, and where they were at capture.
-    char* arena = nullptr;
-
-    void discard() {
-      if (executable) cudaGraphExecDestroy(executable);
-      if (graph) cudaGraphDestroy(graph);
-      executable = nullptr, graph = nullptr;
-      patchable.clear(), fixed.clear();
-    }
+    std::vector<int> steps = {};
+    std::vector<std::vector<int>> after = {};  // The positions in `steps` that each waits for.
+    std::unique_ptr<Graph> graph = {};
+    std::vector<Changing> changing = {};
+    char* arena = nullptr;  // Where it was at capture.
   };
 
  public:
-  struct Recording {
-    std::vector<Segment> segments;
-
-    ~Recording() {
-      for (Segment& segment : segments) segment.discard();
-    }
-  };
+  // What a plan keeps to run its steps again. Empty until the first run.
+  using Recording = std::vector<Segment>;
 
   Runner(Instance& instance, const std::string& folder)
       : instance_(instance),
         device_(instance.device),
-        code_(read_file(folder + "/kernels.cubin")),
-        stream_(device_.compute_stream()) {
-    SG_REQUIRE(
-        cudaLibraryLoadData(&library_, code_.data(), nullptr, nullptr, 0, nullptr, nullptr, 0));
-  }
-  ~Runner() override { cudaLibraryUnload(library_); }
+        launches_(folder + "/kernels.cubin", device_.compute_stream()),
+        arguments_(instance) {}
 
   FaultRecord* fault_record() override { return device_.faults; }
-  cudaStream_t stream() override { return stream_; }
-
+  cudaStream_t stream() override { return launches_.stream(); }
   void launch(const char* name, const Grid& grid, void** arguments) override {
-    const auto [blocks, threads] = std::pair{grid.blocks, grid.threads};
-    if (!blocks.x || !blocks.y || !blocks.z) return;
-    require(
-        cudaLaunchKernel(kernel_named(name), {blocks.x, blocks.y, blocks.z},
-                         {threads.x, threads.y, threads.z}, arguments, grid.shared_bytes, stream_),
-        name);
+    launches_.launch(name, grid, arguments);
   }
 
-  // Uploads the arguments that are on the host, small ones in a single copy.
-  void accept(const sg_array* arguments) {
-    uploads_.clear();
-    size_t total = 0;
-    for (const Argument& argument : instance_.program.arguments) {
-      const sg_array& given = *arguments++;
-      if (argument.buffer < 0) continue;
-      instance_.frame.addresses[argument.buffer] = given.data;
-      if (given.on_device) continue;
-      const size_t bytes = instance_.frame.sizes[instance_.buffer(argument.buffer).bytes];
-      uploads_.push_back({argument.buffer, given.data, total, bytes});
-      total += aligned(bytes);
-    }
-    const auto borrow = [&](size_t bytes) {
-      return borrowed_.emplace_back(device_.allocate(bytes));
-    };
-    std::vector<void*>& addresses = instance_.frame.addresses;
-    if (total == 0 || total > Staging::chunk || separates_buffers) {
-      for (const Upload& upload : uploads_)
-        device_.upload(addresses[upload.buffer] = borrow(upload.bytes), upload.source,
-                       upload.bytes);
-      return;
-    }
-    char* block = static_cast<char*>(borrow(total));
-    device_.staging.send(block, total, stream_, [&](char* pinned) {
-      for (const Upload& upload : uploads_) {
-        addresses[upload.buffer] = block + upload.offset;
-        if (upload.bytes) memcpy(pinned + upload.offset, upload.source, upload.bytes);
-      }
-    });
-  }
-
-  // Once the call's steps are queued, later work may have their memory.
-  void release_arguments() {
-    for (void* data : borrowed_) device_.release(data);
-    borrowed_.clear();
-  }
+  void accept(const sg_array* arguments) { arguments_.accept(arguments); }
+  void release_arguments() { arguments_.release(); }
 
   // A recording that runs one step so many times.
   Recording repetition(int step, int count) const {
-    const OpCall* op = instance_.step(step).op;
-    return {{{step, step + 1, !op || op->capturable, count}}};
+    Recording recording;
+    recording.push_back({is_capturable(step), std::vector<int>(count, step), {{}}});
+    for (int copy = 1; copy < count; copy++) recording[0].after.push_back({copy - 1});
+    return recording;
   }
 
   void run(StageSteps& steps, Recording& recording) {
-    if (recording.segments.empty()) recording.segments = split(steps);
-    for (Segment& segment : recording.segments) {
+    if (recording.empty()) recording = split(steps);
+    if (instance_.program.can_fault) device_.expect_faults();
+    for (Segment& segment : recording) {
       if (!segment.is_graph) {
-        queue(steps, segment);
-        instance_.statistics.launches += segment.end - segment.begin;
+        for (int number : segment.steps) {
+          queue(steps, number);
+          if (needs_stamp(steps, number)) stamp();
+        }
+        instance_.statistics.launches += segment.steps.size();
         continue;
       }
-      if (is_valid(segment, steps.stage)) patch(segment);
-      else capture(steps, segment);
-      SG_REQUIRE(cudaGraphLaunch(segment.executable, stream_));
+      if (!patch(steps, segment)) capture(steps, segment);
+      SG_REQUIRE(cudaGraphLaunch(segment.graph->executable(), device_.compute_stream()));
       instance_.statistics.replays++;
     }
   }
 
  private:
-  struct Upload {
-    int buffer;
-    const void* source;
-    size_t offset, bytes;
-  };
-
-  cudaKernel_t kernel_named(const char* name) {
-    cudaKernel_t& kernel = kernels_[name];
-    if (!kernel) require(cudaLibraryGetKernel(&kernel, library_, name), name);
-    return kernel;
+  bool is_capturable(int number) const {
+    const OpCall* op = instance_.step(number).op;
+    return !op || op->capturable;
   }
 
-  std::vector<Segment> split(const StageSteps& steps) const {
-    std::vector<Segment> segments;
+  Recording split(const StageSteps& steps) const {
+    Recording segments;
     for (int number = steps.begin; number < steps.end; number++) {
-      const OpCall* op = instance_.step(number).op;
-      const bool is_graph = !op || op->capturable;
-      if (segments.empty() || segments.back().is_graph != is_graph)
-        segments.push_back({number, 0, is_graph});
-      segments.back().end = number + 1;
+      if (segments.empty() || segments.back().is_graph != is_capturable(number))
+        segments.push_back({is_capturable(number)});
+      Segment& segment = segments.back();
+      segment.steps.push_back(number);
+      segment.after.push_back(steps.order.just_before(number, segment.steps[0]));
+      for (int& earlier : segment.after.back()) earlier -= segment.steps[0];
     }
     // Launching one or two kernels costs less than patching and replaying them.
     for (Segment& segment : segments) {
-      const bool has_op = instance_.step(segment.begin).op || instance_.step(segment.end - 1).op;
-      if (segment.end - segment.begin <= 2 && !has_op) segment.is_graph = false;
+      const std::vector<int>& numbers = segment.steps;
+      const bool has_op = instance_.step(numbers.front()).op || instance_.step(numbers.back()).op;
+      if (numbers.size() <= 2 && !has_op) segment.is_graph = false;
     }
     return segments;
   }
 
-  void queue(StageSteps& steps, Segment& segment) {
-    if (segment.begin == steps.begin && segment.copies == 1 && instance_.program.can_fault)
-      queue_kernel({kernel_named("sg_stamp"), 1, 1, nullptr, {}}, segment, true);
-    for (int i = 0; i < (segment.end - segment.begin) * segment.copies; i++) {
-      const int number = segment.begin + i / segment.copies;
-      const Step& step = instance_.step(number);
-      if (step.op) {
-        instance_.run_op(*step.op, steps.op_plan(number), steps.stage);
-        if (!segment.is_graph) continue;
-        for (const Operand& operand : step.op->operands)
-          if (can_move(operand.buffer, steps.stage))
-            segment.fixed.push_back({operand.buffer, instance_.address(operand.buffer)});
+  void queue(StageSteps& steps, int number) {
+    const Step& step = instance_.step(number);
+    if (step.op) return instance_.run_op(*step.op, steps.op_plan(number), steps.stage);
+    const auto size = [&](int i) { return instance_.frame.sizes[step.launch->grid[i]]; };
+    read_values(steps, number);
+    value_addresses_.clear();
+    for (int64_t& value : values_) value_addresses_.push_back(&value);
+    launches_.launch(step.launch->on_device, {size(0), {size(1), size(2)}},
+                     value_addresses_.data());
+  }
+
+  // Whether the step may raise a fault that does not tell in which call.
+  bool needs_stamp(StageSteps& steps, int number) const {
+    return instance_.step(number).op && instance_.has_undated_faults(steps.op_plan(number));
+  }
+
+  void stamp() {
+    uint64_t date = dated(0, instance_.frame.call);
+    void* arguments[] = {&device_.faults, &date};
+    launches_.launch("sg_stamp", {1, 1}, arguments);
+  }
+
+  // Sets `values_` to a kernel's arguments, or to all that those of an op's kernels depend on.
+  void read_values(StageSteps& steps, int number) {
+    values_.clear();
+    const Step& step = instance_.step(number);
+    if (step.launch) {
+      for (const Parameter& parameter : step.launch->parameters)
+        values_.push_back(instance_.value_of(parameter).integer);
+      return;
+    }
+    for (const Operand& operand : step.op->operands)
+      values_.push_back(intptr_t(instance_.address(operand.buffer)));
+    if (steps.op_plan(number).has_dated_faults) values_.push_back(instance_.frame.call);
+  }
+
+  bool can_change(StageSteps& steps, int number) const {
+    const auto can_move = [&](int index) {
+      const Buffer& buffer = instance_.buffer(index);
+      return buffer.place == Place::ARENA ? buffer.stage != steps.stage
+                                          : buffer.place != Place::CONSTANT;
+    };
+    const Step& step = instance_.step(number);
+    for (List<int> buffers : {step.reads, step.writes})
+      for (int buffer : buffers)
+        if (can_move(buffer)) return true;
+    if (step.op) return steps.op_plan(number).has_dated_faults;
+    for (const Parameter& parameter : step.launch->parameters)
+      if (parameter.kind == Parameter::SIZE || parameter.kind == Parameter::FAULT) return true;
+    return false;
+  }
+
+  // Brings a captured graph up to date. Returns false if that takes a new capture.
+  bool patch(StageSteps& steps, Segment& segment) {
+    if (!segment.graph || segment.arena != instance_.frame.arenas[steps.stage]) return false;
+    for (Changing& part : segment.changing) {
+      const cudaGraphExec_t graph = segment.graph->executable();
+      if (part.is_stamp) {
+        launches_.patching(graph, part.nodes, [&] { stamp(); });
         continue;
       }
-      const Launch& launch = *step.launch;
-      const auto size = [&](int i) { return unsigned(instance_.frame.sizes[launch.grid[i]]); };
-      const auto can_change = [&](const Parameter& parameter) {
-        return parameter.kind == Parameter::SIZE ||
-               (parameter.kind == Parameter::BUFFER && can_move(parameter.index, steps.stage));
-      };
-      if (size(0) > 0)
-        queue_kernel({kernel_named(launch.on_device), size(0), {size(1), size(2)}, &launch, {}},
-                     segment,
-                     std::any_of(launch.parameters.begin(), launch.parameters.end(), can_change));
+      read_values(steps, part.step);
+      if (values_ == part.values) continue;
+      const OpCall* op = instance_.step(part.step).op;
+      if (op && !op->only_launches) return false;
+      part.values.clear();  // If the step fails halfway, the nodes have neither old nor new ones.
+      if (!launches_.patching(graph, part.nodes, [&] { queue(steps, part.step); })) return false;
+      part.values = values_;
     }
-  }
-
-  bool can_move(int number, int stage) const {
-    const Buffer& buffer = instance_.buffer(number);
-    return buffer.place == Place::ARENA ? buffer.stage != stage : buffer.place != Place::CONSTANT;
-  }
-
-  void queue_kernel(KernelNode kernel, Segment& segment, bool can_change) {
-    refresh(kernel);
-    SG_REQUIRE(cudaLaunchKernel(kernel.kernel, kernel.blocks, kernel.threads, addresses_of(kernel),
-                                0, stream_));
-    if (!segment.is_graph || !can_change) return;
-    cudaStreamCaptureStatus status;
-    const cudaGraphNode_t* last = nullptr;
-    size_t count = 0;
-    SG_REQUIRE(
-        cudaStreamGetCaptureInfo(stream_, &status, nullptr, nullptr, &last, nullptr, &count));
-    if (count != 1) throw Error{RuntimeError, "a captured kernel did not become one node"};
-    kernel.node = *last;
-    segment.patchable.push_back(std::move(kernel));
-  }
-
-  // Gives the kernel's parameters their current values. Returns whether any has changed.
-  bool refresh(KernelNode& kernel) {
-    slots_.clear();
-    if (kernel.launch) {
-      for (const Parameter& parameter : kernel.launch->parameters)
-        slots_.push_back(instance_.value_of(parameter));
-    } else {
-      slots_.resize(2);
-      slots_[0].pointer = device_.faults, slots_[1].integer = instance_.frame.call;
-    }
-    const bool is_same = kernel.slots.size() == slots_.size() &&
-                         !memcmp(kernel.slots.data(), slots_.data(), slots_.size() * sizeof(Slot));
-    if (!is_same) kernel.slots = slots_;
-    return !is_same;
-  }
-
-  void** addresses_of(KernelNode& kernel) {
-    slot_addresses_.clear();
-    for (Slot& slot : kernel.slots) slot_addresses_.push_back(&slot);
-    return slot_addresses_.data();
-  }
-
-  bool is_valid(const Segment& segment, int stage) const {
-    const auto is_in_place = [&](const auto& buffer) {
-      return instance_.address(buffer.first) == buffer.second;
-    };
-    return segment.executable && segment.arena == instance_.frame.arenas[stage] &&
-           std::all_of(segment.fixed.begin(), segment.fixed.end(), is_in_place);
-  }
-
-  void patch(Segment& segment) {
-    for (KernelNode& kernel : segment.patchable) {
-      if (!refresh(kernel)) continue;
-      const cudaKernelNodeParams parameters = {
-          kernel.kernel, kernel.blocks, kernel.threads, 0, addresses_of(kernel), nullptr};
-      SG_REQUIRE(cudaGraphExecKernelNodeSetParams(segment.executable, kernel.node, &parameters));
-    }
+    return true;
   }
 
   void capture(StageSteps& steps, Segment& segment) {
-    segment.discard();
+    const cudaStream_t stream = device_.capture_stream;
+    segment.graph.reset();
+    segment.changing.clear();
     segment.arena = instance_.frame.arenas[steps.stage];
-    // Relaxed, because libraries load their kernels on first use.
-    SG_REQUIRE(cudaStreamBeginCapture(device_.capture_stream, cudaStreamCaptureModeRelaxed));
-    stream_ = device_.capture_stream;
-    const auto finish = [&] {
-      stream_ = device_.compute_stream();
-      return cudaStreamEndCapture(device_.capture_stream, &segment.graph);
-    };
-    try {
-      queue(steps, segment);
-    } catch (...) {
-      finish(), cudaGetLastError();
-      throw;
-    }
-    require(finish(), "capturing the step (a capturable op may only queue work on sg::stream())");
-    SG_REQUIRE(cudaGraphInstantiate(&segment.executable, segment.graph, 0));
+    segment.graph = std::make_unique<Graph>(stream, segment.after, [&](int position) {
+      const int number = segment.steps[position];
+      const auto nodes = launches_.capturing(stream, [&] { queue(steps, number); });
+      if (can_change(steps, number)) {
+        read_values(steps, number);
+        segment.changing.push_back({number, false, values_, nodes});
+      }
+      if (needs_stamp(steps, number))
+        segment.changing.push_back({number, true, {}, launches_.capturing(stream, [&] { stamp(); })});
+    });
     instance_.statistics.captures++;
   }
 
   Instance& instance_;
   Device& device_;
-  const std::string code_;  // The driver may load it lazily.
-  cudaLibrary_t library_ = nullptr;
-  cudaStream_t stream_;
-  std::unordered_map<const char*, cudaKernel_t> kernels_;  // By the address of the name.
-  std::vector<Upload> uploads_;
-  std::vector<void*> borrowed_;
-  std::vector<Slot> slots_;
-  std::vector<void*> slot_addresses_;
+  Launches launches_;
+  Arguments arguments_;
+  std::vector<int64_t> values_;
+  std::vector<void*> value_addresses_;
 };
 
 }  // namespace sg

@@ -23,22 +23,38 @@ struct Label {
   std::string around(const std::string& problem) const { return before + problem + after; }
 };
 
-// What each fault that a kernel may raise means. Its id is its position plus one.
+// The id of a fault has the number of its message in the low half. The high half has a date, from
+// which the host can tell the call, or is 0.
+constexpr uint64_t dates = 0xffffffff;
+inline uint64_t dated(uint32_t message, uint64_t call) { return (call % dates + 1) << 32 | message; }
+
+// The call, of those up to `latest`, that raised the fault.
+inline uint64_t call_of(const FaultRecord& record, uint64_t latest) {
+  const uint64_t date = record.id >> 32;
+  return date ? latest - (latest + dates - (date - 1)) % dates : latest;
+}
+
+// What each fault that a kernel may raise means.
 class FaultMessages {
  public:
-  unsigned long long id_of(ErrorKind kind, const std::string& format, const Label& label) {
+  uint32_t add(ErrorKind kind, const char* format, const Label& label) {
     const std::lock_guard<std::mutex> lock(mutex_);
-    auto& id = ids_[char('0' + kind) + label.around(format)];
-    if (!id) {
-      messages_.push_back({kind, format, label});
-      id = messages_.size();
-    }
-    return id;
+    do last_++;
+    while (!last_ || messages_.count(last_));
+    messages_[last_] = {kind, format, label};
+    return last_;
+  }
+
+  void remove(uint32_t number) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    messages_.erase(number);
   }
 
   Error error_for(const FaultRecord& record) {
     const std::lock_guard<std::mutex> lock(mutex_);
-    Message message = messages_.at(record.id - 1);
+    const auto found = messages_.find(uint32_t(record.id));
+    if (found == messages_.end()) return {RuntimeError, "an op raised a fault of a dropped plan"};
+    Message message = found->second;
     for (const int64_t value : {record.a, record.b}) {
       const size_t place = message.format.find("%lld");
       if (place != std::string::npos) message.format.replace(place, 4, std::to_string(value));
@@ -53,11 +69,41 @@ class FaultMessages {
     Label label;
   };
   std::mutex mutex_;
-  std::vector<Message> messages_;
-  std::unordered_map<std::string, unsigned long long> ids_;
+  std::unordered_map<uint32_t, Message> messages_;
+  uint32_t last_ = 0;
 };
 
 inline FaultMessages& fault_messages = *new FaultMessages;
+
+// The messages that live as long as one plan, or one function.
+class OwnedFaults {
+ public:
+  OwnedFaults() = default;
+  OwnedFaults(const OwnedFaults&) = delete;
+  ~OwnedFaults() {
+    for (const Entry& entry : entries_) fault_messages.remove(entry.number);
+  }
+
+  // Adds the message if it is new. `site` tells apart those whose `label()` differs.
+  template <class MakeLabel>
+  uint32_t number_of(int site, ErrorKind kind, const char* format, MakeLabel label) {
+    for (const Entry& entry : entries_)
+      if (entry.site == site && entry.kind == kind && entry.format == format) return entry.number;
+    entries_.push_back({site, kind, format, fault_messages.add(kind, format, label())});
+    return entries_.back().number;
+  }
+
+  bool empty() const { return entries_.empty(); }
+
+ private:
+  struct Entry {
+    int site;
+    ErrorKind kind;
+    std::string format;
+    uint32_t number;
+  };
+  std::vector<Entry> entries_;
+};
 
 inline Error out_of_memory(size_t bytes, const char* where) {
   return {MemoryError, "cannot allocate " + std::to_string(bytes) + " bytes on " + where};

@@ -24,7 +24,8 @@ struct Plan {
   Instance& instance;
   StageSteps steps = {};
   std::vector<size_t> offsets;  // For each buffer of this stage's arena.
-  std::vector<uint64_t> fault_ids;
+  OwnedFaults faults;
+  std::vector<uint32_t> fault_numbers;
   std::vector<void*> separate;  // In place of the arena, with `separates_buffers`.
   size_t arena_bytes = 0;
   bool has_workspace = false;
@@ -61,6 +62,8 @@ class Function {
     const std::lock_guard<std::mutex> lock(mutex_);
     if (index < 0 || size_t(index) >= program_.state.size())
       throw Error{IndexError, "the function has no shared variable " + std::to_string(index)};
+    if (Device::is_gpu && uintptr_t(data) % alignment)
+      throw Error{ValueError, "shared storage on a GPU must be aligned to 256 bytes"};
     instance_.frame.addresses[program_.state.begin()[index]] = data;
   }
 
@@ -91,6 +94,7 @@ class Function {
     const std::lock_guard<std::mutex> lock(mutex_);
     sg_statistics counts = instance_.statistics;
     for (const StagePlans& stage : stages_) counts.arena_bytes += stage.arena_bytes;
+    counts.device_bytes = device().held_bytes(), counts.peak_device_bytes = device().peak_bytes();
     return counts;
   }
 
@@ -142,7 +146,7 @@ class Function {
     check(arguments);
     for (size_t i = 0; i < program_.results.size(); i++) results[i].data = nullptr;
     instance_.evaluate_sizes(0, arguments, nullptr);
-    instance_.frame.call = device().next_call(program_.can_fault);
+    instance_.frame.call = device().next_call();
     instance_.statistics.calls++;
     try {
       runner_.accept(arguments);
@@ -171,7 +175,7 @@ class Function {
     Plan& plan = plan_for(stage);
     plan.last_use = instance_.statistics.calls;
     instance_.frame.offsets[stage] = plan.offsets.data();
-    instance_.frame.fault_ids = plan.fault_ids.data();
+    instance_.frame.faults = plan.fault_numbers.data();
     return plan;
   }
 
@@ -213,28 +217,50 @@ class Function {
   void prepare(Plan& plan, int stage) {
     const int begin = stages_[stage].begin, end = stages_[stage].end;
     plan.steps = {stage, begin, end, std::vector<OpPlan>(end - begin)};
-    plan.fault_ids = instance_.register_faults();
-    plan.offsets.resize(program_.buffers.size());
-    std::vector<Block> blocks;
-    for (size_t number = 0; number < program_.buffers.size(); number++) {
-      const Buffer& buffer = instance_.buffer(number);
-      if (buffer.place == Place::ARENA && buffer.stage == stage)
-        blocks.push_back({size_t(instance_.frame.sizes[buffer.bytes]), buffer.first_step,
-                          buffer.last_step, &plan.offsets[number]});
-    }
+    plan.fault_numbers = instance_.register_faults(plan.faults);
+    std::vector<Block> blocks = buffer_blocks(plan);
     for (int number = begin; number < end; number++) {
       const OpCall* op = instance_.step(number).op;
       if (!op) continue;
       OpPlan& op_plan = plan.steps.op_plan(number);
       instance_.init_plan(*op, op_plan);
       if (!op_plan.workspace_bytes) continue;
-      blocks.push_back({op_plan.workspace_bytes, number, number, &op_plan.workspace_offset});
+      blocks.push_back({op_plan.workspace_bytes, number, number, &op_plan.workspace_offset, {number}});
       plan.has_workspace = true;
     }
-    if (!separates_buffers) {
-      plan.arena_bytes = lay_out(std::move(blocks));
-      return;
+
+    Order* order = Device::is_gpu ? &(plan.steps.order = order_of_data(begin, end)) : nullptr;
+    if (separates_buffers) return allocate_separately(plan, blocks);
+    plan.arena_bytes = lay_out(blocks, order);
+    if (order) order_reuse(blocks, *order);
+  }
+
+  std::vector<Block> buffer_blocks(Plan& plan) const {
+    std::vector<std::vector<int>> users(program_.buffers.size());
+    for (int number = plan.steps.begin; number < plan.steps.end; number++)
+      for (List<int> buffers : {instance_.step(number).reads, instance_.step(number).writes})
+        for (int buffer : buffers) users[buffer].push_back(number);
+    plan.offsets.resize(users.size());
+    std::vector<Block> blocks;
+    for (size_t number = 0; number < users.size(); number++) {
+      const Buffer& buffer = instance_.buffer(number);
+      if (buffer.place == Place::ARENA && buffer.stage == plan.steps.stage)
+        blocks.push_back({instance_.bytes_of(number), buffer.first_step, buffer.last_step,
+                          &plan.offsets[number], users[number]});
     }
+    return blocks;
+  }
+
+  Order order_of_data(int begin, int end) const {
+    Order order(begin, end);
+    for (int number = begin; number < end; number++)
+      for (int earlier : instance_.step(number).after) order.require(earlier, number);
+    order.complete();
+    return order;
+  }
+
+  void allocate_separately(Plan& plan, const std::vector<Block>& blocks) {
+    const int stage = plan.steps.stage;
     reserve_arena(stage, 0);
     for (const Block& block : blocks) {
       plan.separate.push_back(device().allocate_arena(block.bytes));
@@ -242,11 +268,15 @@ class Function {
     }
   }
 
-  // Moving the arena voids all captures, so it grows with room to spare.
+  // Moving the arena voids all captures. If it cannot grow in place, it gets room to spare.
   void reserve_arena(int stage, size_t bytes) {
     char*& arena = instance_.frame.arenas[stage];
     size_t& capacity = stages_[stage].arena_bytes;
     if (arena && bytes <= capacity) return;
+    if (device().extend_arena(arena, bytes)) {
+      capacity = bytes;
+      return;
+    }
     const size_t roomy = std::max(bytes, capacity + capacity / 4);
     device().release_arena(arena);
     arena = nullptr, capacity = 0;

@@ -5,8 +5,10 @@
 
 #include <exception>
 #include <memory>
+#include <stdexcept>
 
 #include "errors.h"
+#include "order.h"
 
 namespace sg {
 
@@ -17,6 +19,8 @@ struct OpPlan {
   std::string input_shapes;  // For errors.
   void* state = nullptr;
   size_t workspace_bytes = 0, workspace_offset = 0;
+  OwnedFaults faults;
+  bool has_dated_faults = false, has_undated_faults = false;
 };
 
 // The memory and the sizes of the call in progress, for its steps to look up.
@@ -25,7 +29,7 @@ struct Frame {
   std::vector<void*> addresses;         // Of the buffers outside the arenas.
   std::vector<char*> arenas;            // One for each stage.
   std::vector<const size_t*> offsets;   // For each stage, those of its current plan.
-  const uint64_t* fault_ids = nullptr;  // Those of the current plan.
+  const uint32_t* faults = nullptr;  // The numbers of the current plan's messages.
   uint64_t call = 0;
 };
 
@@ -117,21 +121,26 @@ class Instance {
     switch (parameter.kind) {
       case Parameter::BUFFER: slot.pointer = address(parameter.index); break;
       case Parameter::SIZE: slot.integer = frame.sizes[parameter.index]; break;
-      case Parameter::FAULT: slot.integer = frame.fault_ids[parameter.index]; break;
+      case Parameter::FAULT: slot.integer = dated(frame.faults[parameter.index], frame.call); break;
       default: slot.pointer = backend_->fault_record();
     }
     return slot;
   }
 
   // A GPU reports a fault long after the call, so its message gets the present sizes now.
-  std::vector<uint64_t> register_faults() const {
-    std::vector<uint64_t> ids;
+  std::vector<uint32_t> register_faults(OwnedFaults& owner) const {
+    std::vector<uint32_t> numbers;
     for (const FaultSite& site : program.faults) {
       std::string shapes;
       for (List<SizeRef> shape : site.shapes) show_shape(shapes, shape);
-      ids.push_back(fault_messages.id_of(site.kind, site.format, label(site.origin, shapes)));
+      numbers.push_back(owner.number_of(numbers.size(), site.kind, site.format,
+                                        [&] { return label(site.origin, shapes); }));
     }
-    return ids;
+    return numbers;
+  }
+
+  bool has_undated_faults(const OpPlan& plan) const {
+    return plan.has_undated_faults || !faults_.empty();
   }
 
   void init_plan(const OpCall& op, OpPlan& plan) {
@@ -159,7 +168,7 @@ class Instance {
     for (size_t i = 0; i < plan.arrays.size(); i++)
       plan.arrays[i].data = address(op.operands.begin()[i].buffer);
     workspace_ = in_arena(stage, plan.workspace_offset);
-    run_hook(op.step, op, &plan);
+    run_hook(op.step, op, &plan, op.only_launches);
   }
 
   Device& device;
@@ -174,6 +183,7 @@ class Instance {
     Instance* instance;
     int origin;
     OpPlan* plan;
+    bool can_be_patched;  // It is a step that runs again when its kernels need new arguments.
     Error error;
   };
   static inline thread_local Context* context_ = nullptr;
@@ -185,12 +195,14 @@ class Instance {
       if (context_) context_->error = {kind, text};
     }
     Fault fault(ErrorKind kind, const char* format) override {
-      const Instance& instance = *context_->instance;
-      return {
-          instance.backend_->fault_record(),
-          fault_messages.id_of(kind, format,
-                               instance.label(context_->origin,
-                                              context_->plan ? context_->plan->input_shapes : ""))};
+      Instance& instance = *context_->instance;
+      OpPlan* plan = context_->plan;
+      uint64_t id = (plan ? plan->faults : instance.faults_).number_of(context_->origin, kind, format, [&] {
+        return instance.label(context_->origin, plan ? plan->input_shapes : "");
+      });
+      if (context_->can_be_patched) id = dated(id, instance.frame.call), plan->has_dated_faults = true;
+      else if (plan) plan->has_undated_faults = true;
+      return {instance.backend_->fault_record(), id};
     }
     Options options() override { return context_->instance->options; }
     void request_workspace(size_t bytes) override {
@@ -204,7 +216,11 @@ class Instance {
       void*& found = device.resources[name];
       return found ? found : found = create();
     }
-    CUstream_st* stream() override { return context_->instance->backend_->stream(); }
+    CUstream_st* stream() override {
+      if (context_->can_be_patched)
+        throw std::logic_error("the op declares only_launches, but its step asks for the stream");
+      return context_->instance->backend_->stream();
+    }
     int launch(const char* kernel, const Grid& grid, void** arguments) override {
       try {
         context_->instance->backend_->launch(kernel, grid, arguments);
@@ -235,8 +251,8 @@ class Instance {
   }
 
   // Runs module code, and throws the error that it sets.
-  template <class Code> void serve(int origin, OpPlan* plan, Code code) {
-    Context context{this, origin, plan, {RuntimeError, ""}};
+  template <class Code> void serve(int origin, OpPlan* plan, Code code, bool can_be_patched = false) {
+    Context context{this, origin, plan, can_be_patched, {RuntimeError, ""}};
     Context* const outer = context_;
     context_ = &context;
     int status = 1;
@@ -253,12 +269,12 @@ class Instance {
     throw context.error;
   }
 
-  void run_hook(Hook hook, const OpCall& op, OpPlan* plan) {
+  void run_hook(Hook hook, const OpCall& op, OpPlan* plan, bool can_be_patched = false) {
     if (!hook) return;
     state_->sg_current =
         plan ? Current{plan->arrays.data(), plan->sizes.data(), plan->state} : Current{};
     try {
-      serve(op.origin, plan, [&] { return hook(state_); });
+      serve(op.origin, plan, [&] { return hook(state_); }, can_be_patched);
     } catch (const Error& error) {
       throw Error{error.kind,
                   label(op.origin, plan ? plan->input_shapes : "").around(error.message)};
@@ -285,6 +301,7 @@ class Instance {
 
   std::vector<Label> labels_;
   std::vector<const OpCall*> started_;
+  OwnedFaults faults_;  // Those from sections that belong to no plan.
   Backend* backend_ = nullptr;
   StateBase* state_ = nullptr;
   void* workspace_ = nullptr;
@@ -294,6 +311,7 @@ class Instance {
 struct StageSteps {
   int stage, begin, end;
   std::vector<OpPlan> ops;  // For each step.
+  Order order = {};  // Only on a GPU.
 
   OpPlan& op_plan(int step) { return ops[step - begin]; }
 };

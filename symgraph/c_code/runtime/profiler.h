@@ -89,13 +89,13 @@ class Profiler {
     std::vector<double> times;
     while (times.size() < samples) {
       try {
-        times.push_back(sample(steps, recording, before, runs));
+        const double time = sample(steps, recording, before, runs);
+        times.insert(std::upper_bound(times.begin(), times.end(), time), time);
       } catch (const Error&) {
         if (runs == 1) throw;
         runs = 1;  // Repeated updates led to a fault, as when a counter is an index.
       }
     }
-    std::sort(times.begin(), times.end());
     before.restore();
     return times[samples / 2];
   }

@@ -2,9 +2,9 @@
 // The device code of one symgraph function.
 #include "reduce.h"
 
-// Tells the fault record which call is running.
-extern "C" __global__ void sg_stamp(sg::FaultRecord* record, uint64_t call) {
-  if (!record->id) record->call = call;
+// Adds the call's date to a fault that an op has raised without one.
+extern "C" __global__ void sg_stamp(sg::FaultRecord* record, uint64_t date) {
+  if (record->id && !(record->id >> 32)) record->id |= date;
 }
 
 namespace sg::scalar {

@@ -92,7 +92,7 @@ static constexpr sg::OpCall sg_call${loop.index0} = {
 % endfor
     sg::hook<sg_State, &sg_State::sg_step${number}>,
     sg::create<void, sg_State::sg_Plan${number}>, sg::destroy<void, sg_State::sg_Plan${number}>,
-    ${step.origin}, ${step.capturable}, ${step.inputs},
+    ${step.origin}, ${step.capturable}, ${step.only_launches}, ${step.inputs},
     {<% for buffer, shape in step.operands %>{${buffer}, {${shape}}}, <% endfor %>}, {${step.sizes}}};
 % endif
 % endfor
@@ -113,7 +113,8 @@ extern "C" __attribute__((visibility("default"))) constexpr sg::Program sg_progr
     {
 % for step in steps
         {${"&sg_launch" ~ loop.index0 ~ ", nullptr" if step.kernel else "nullptr, &sg_call" ~ loop.index0},
-         ${step.name}, {${step.origins | join(", ")}}, {${step.reads | join(", ")}}, {${step.writes | join(", ")}}},
+         ${step.name}, {${step.origins | join(", ")}}, {${step.reads | join(", ")}}, {${step.writes | join(", ")}},
+         {${step.after | join(", ")}}},
 % endfor
     },
     {

@@ -1,0 +1,71 @@
+// A CUDA graph with branches, captured from one stream.
+#pragma once
+
+#include "cuda_launches.h"
+
+namespace sg {
+
+class Graph {
+ public:
+  // Calls `queue(i)` for each part i, whose work on `stream` then waits only for the earlier parts
+  // `after[i]`.
+  template <class Queue>
+  Graph(cudaStream_t stream, const std::vector<std::vector<int>>& after, Queue queue) {
+    // Relaxed, because libraries load their kernels on first use.
+    SG_REQUIRE(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed));
+    cudaGraph_t graph = nullptr;
+    try {
+      std::vector<Nodes> ends(after.size());
+      const std::vector<std::vector<int>> levels = by_longest_path(after);
+      for (auto level = levels.rbegin(); level != levels.rend(); ++level) {
+        for (int part : *level) {
+          continue_from(stream, after[part], ends);
+          queue(part);
+          ends[part] = last_nodes(stream);
+        }
+      }
+      continue_from(stream, levels[0], ends);
+    } catch (...) {
+      if (cudaStreamEndCapture(stream, &graph) == cudaSuccess) cudaGraphDestroy(graph);
+      cudaGetLastError();
+      throw;
+    }
+    require(cudaStreamEndCapture(stream, &graph),
+            "capturing the step (a capturable op may only queue work on sg::stream())");
+    graph_.reset(graph);
+    SG_REQUIRE(cudaGraphInstantiate(&executable_, graph, 0));
+  }
+  ~Graph() { cudaGraphExecDestroy(executable_); }
+
+  cudaGraphExec_t executable() const { return executable_; }
+
+ private:
+  using Nodes = std::vector<cudaGraphNode_t>;
+
+  // The parts, by the length of the longest chain that waits for them. Those with longer ones are
+  // captured first, so that the critical path is each node's first successor.
+  static std::vector<std::vector<int>> by_longest_path(const std::vector<std::vector<int>>& after) {
+    std::vector<int> lengths(after.size());
+    for (int part = after.size() - 1; part >= 0; part--)
+      for (int earlier : after[part]) lengths[earlier] = std::max(lengths[earlier], lengths[part] + 1);
+    std::vector<std::vector<int>> levels(1 + *std::max_element(lengths.begin(), lengths.end()));
+    for (size_t part = 0; part < after.size(); part++) levels[lengths[part]].push_back(part);
+    return levels;
+  }
+
+  static void continue_from(cudaStream_t stream, const std::vector<int>& parts,
+                            const std::vector<Nodes>& ends) {
+    Nodes nodes;  // A part that queued nothing ends where it began, so some may recur.
+    for (int part : parts)
+      for (cudaGraphNode_t node : ends[part])
+        if (std::find(nodes.begin(), nodes.end(), node) == nodes.end()) nodes.push_back(node);
+    SG_REQUIRE(cudaStreamUpdateCaptureDependencies(stream, nodes.data(), nullptr, nodes.size(),
+                                                   cudaStreamSetCaptureDependencies));
+  }
+
+  // Patching names the nodes of the original.
+  std::unique_ptr<CUgraph_st, cudaError_t (*)(cudaGraph_t)> graph_{nullptr, cudaGraphDestroy};
+  cudaGraphExec_t executable_ = nullptr;
+};
+
+}  // namespace sg

@@ -1,0 +1,52 @@
+"""Says which steps must wait for which. A GPU runs the others side by side."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from symgraph.compiler.program import OpCall, Step
+from symgraph.loops.instructions import Buffer
+from symgraph.ops.c_op import COp
+
+
+def dependencies(steps: Sequence[Step]) -> list[list[int]]:
+    """For each step, the earlier ones that it waits for, less those that the others imply.
+
+    A plan adds to these where buffers share memory in its arena.
+    """
+    ancestors: list[int] = []  # A bit for each.
+    direct: list[list[int]] = []
+    for needed in _conflicts(steps):
+        direct.append([])
+        implied = 0
+        for number in sorted(needed, reverse=True):
+            if not implied >> number & 1:
+                direct[-1].append(number)
+                implied |= ancestors[number] | 1 << number
+        ancestors.append(implied)
+    return direct
+
+
+def _conflicts(steps: Sequence[Step]) -> Iterator[set[int]]:
+    writer: dict[Buffer, int] = {}
+    readers: dict[Buffer, list[int]] = defaultdict(list)  # Since the last write.
+    faulting: list[int] = []
+    exclusive: list[int] = []
+    for number, step in enumerate(steps):
+        reads, writes = step.reads, step.writes
+        needed = {writer[buffer] for buffer in (*reads, *writes) if buffer in writer}
+        for buffer in writes:
+            needed.update(readers.pop(buffer, ()))
+            writer[buffer] = number
+        for buffer in reads:
+            readers[buffer].append(number)
+
+        if isinstance(step, OpCall):
+            assert isinstance(step.node.op, COp)
+            if not step.node.op.concurrent:
+                needed.update(exclusive[-1:])
+                exclusive.append(number)
+        elif step.is_commit:
+            needed.update(faulting)
+        if isinstance(step, OpCall) or step.can_fault:
+            faulting.append(number)
+        yield needed
