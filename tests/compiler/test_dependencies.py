@@ -64,7 +64,9 @@ def test_a_commit_waits_for_all_that_can_fail_and_for_readers_of_the_old_value()
 
 def test_a_scatter_waits_for_the_values_that_it_adds_to():
     i, x = sg.vector("i", "int32"), sg.vector("x")
-    assert Steps([i, x], [(x * 2).at[i].add(1)]).direct == [[], [0]]
+    steps = Steps([i, x], [(x * 2).at[i].add(1)])
+    fill, scatter = (n for n, step in enumerate(steps.all) if steps.all[-1].writes == step.writes)
+    assert fill in steps.before(scatter)
 
 
 def test_steps_that_share_memory_in_the_arena_are_ordered(tmp_path):

@@ -82,7 +82,7 @@ struct Step {
   const char* name;
   List<int> origins;
   List<int> reads, writes;  // Buffers.
-  List<int> after;  // On a GPU, the steps that it waits for.
+  List<int> after;          // On a GPU, the steps that it waits for.
 };
 
 struct Measure {

@@ -27,8 +27,7 @@ class Runner : public Backend {
 
   void run(StageSteps& steps, Recording& recording) {
     if (recording.empty())
-      for (int number = steps.begin; number < steps.end; number++)
-        recording.push_back(number);
+      for (int number = steps.begin; number < steps.end; number++) recording.push_back(number);
     faults_ = {};
     for (int number : recording) {
       const Step& step = instance_.step(number);

@@ -18,7 +18,8 @@ class Arguments {
       void*& address = instance_.frame.addresses[argument.buffer];
       const size_t bytes = instance_.bytes_of(argument.buffer);
       if (given.on_device) {
-        address = uintptr_t(given.data) % widest_load ? aligned_copy(given.data, bytes) : given.data;
+        address =
+            uintptr_t(given.data) % widest_load ? aligned_copy(given.data, bytes) : given.data;
       } else if (separates_buffers) {
         device_.upload(address = borrow(bytes), given.data, bytes);
       } else {

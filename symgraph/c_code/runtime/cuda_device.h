@@ -151,7 +151,8 @@ class Device {
   }
 
   cudaError_t read_fault() {
-    cudaError_t status = cudaMemcpyAsync(seen_, faults, sizeof *seen_, cudaMemcpyDeviceToHost, stream_);
+    cudaError_t status =
+        cudaMemcpyAsync(seen_, faults, sizeof *seen_, cudaMemcpyDeviceToHost, stream_);
     if (!status) status = cudaStreamSynchronize(stream_);
     if (!status && seen_->id && !fault_) fault_ = fault_messages.error_for(*seen_);
     return status;

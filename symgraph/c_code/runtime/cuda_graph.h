@@ -47,7 +47,8 @@ class Graph {
   static std::vector<std::vector<int>> by_longest_path(const std::vector<std::vector<int>>& after) {
     std::vector<int> lengths(after.size());
     for (int part = after.size() - 1; part >= 0; part--)
-      for (int earlier : after[part]) lengths[earlier] = std::max(lengths[earlier], lengths[part] + 1);
+      for (int earlier : after[part])
+        lengths[earlier] = std::max(lengths[earlier], lengths[part] + 1);
     std::vector<std::vector<int>> levels(1 + *std::max_element(lengths.begin(), lengths.end()));
     for (size_t part = 0; part < after.size(); part++) levels[lengths[part]].push_back(part);
     return levels;

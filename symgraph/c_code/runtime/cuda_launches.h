@@ -87,7 +87,8 @@ class Launches {
     const std::vector<Node>& nodes = *mode_.nodes;
     mode_.differs |= position >= nodes.size() || nodes[position].kernel != parameters.func;
     if (!mode_.differs)
-      SG_REQUIRE(cudaGraphExecKernelNodeSetParams(mode_.patched, nodes[position].node, &parameters));
+      SG_REQUIRE(
+          cudaGraphExecKernelNodeSetParams(mode_.patched, nodes[position].node, &parameters));
   }
 
   const std::string code_;  // The driver may load it lazily.

@@ -62,7 +62,8 @@ class Mappings {
   // We do not link against the driver, which a machine that only builds does not have.
   template <class Function> static bool load(Function& function, const char* name) {
     void* found = nullptr;
-    if (cudaGetDriverEntryPointByVersion(name, &found, 12000, cudaEnableDefault)) cudaGetLastError();
+    if (cudaGetDriverEntryPointByVersion(name, &found, 12000, cudaEnableDefault))
+      cudaGetLastError();
     return (function = reinterpret_cast<Function>(found));
   }
 

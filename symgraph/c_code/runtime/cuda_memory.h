@@ -72,7 +72,8 @@ class MemoryPool {
     cudaFree(data);  // It waits for the device.
   }
 
-  std::function<void()> reclaim;  // Called when memory is short, to `release` what others can spare.
+  std::function<void()>
+      reclaim;  // Called when memory is short, to `release` what others can spare.
 
   // Accounts for memory that was taken from the driver, or given back.
   void count(int64_t bytes) {
@@ -111,7 +112,8 @@ class Staging {
 
   // Queues a copy to `destination` of the `bytes` (at most `chunk`) that `fill` writes.
   // Returns an event for its end, which holds until the next copy.
-  template <class Fill> cudaEvent_t send(void* destination, size_t bytes, cudaStream_t stream, Fill fill) {
+  template <class Fill>
+  cudaEvent_t send(void* destination, size_t bytes, cudaStream_t stream, Fill fill) {
     Buffer& buffer = buffers_[next_++ % count];
     if (!buffer.sent) SG_REQUIRE(cudaEventCreateWithFlags(&buffer.sent, cudaEventDisableTiming));
     if (!buffer.data) SG_REQUIRE(cudaMallocHost(&buffer.data, chunk));

@@ -184,7 +184,8 @@ class Runner : public Backend {
         segment.changing.push_back({number, false, values_, nodes});
       }
       if (needs_stamp(steps, number))
-        segment.changing.push_back({number, true, {}, launches_.capturing(stream, [&] { stamp(); })});
+        segment.changing.push_back(
+            {number, true, {}, launches_.capturing(stream, [&] { stamp(); })});
     });
     instance_.statistics.captures++;
   }

@@ -26,7 +26,9 @@ struct Label {
 // The id of a fault has the number of its message in the low half. The high half has a date, from
 // which the host can tell the call, or is 0.
 constexpr uint64_t dates = 0xffffffff;
-inline uint64_t dated(uint32_t message, uint64_t call) { return (call % dates + 1) << 32 | message; }
+inline uint64_t dated(uint32_t message, uint64_t call) {
+  return (call % dates + 1) << 32 | message;
+}
 
 // The call, of those up to `latest`, that raised the fault.
 inline uint64_t call_of(const FaultRecord& record, uint64_t latest) {

@@ -225,7 +225,8 @@ class Function {
       OpPlan& op_plan = plan.steps.op_plan(number);
       instance_.init_plan(*op, op_plan);
       if (!op_plan.workspace_bytes) continue;
-      blocks.push_back({op_plan.workspace_bytes, number, number, &op_plan.workspace_offset, {number}});
+      blocks.push_back(
+          {op_plan.workspace_bytes, number, number, &op_plan.workspace_offset, {number}});
       plan.has_workspace = true;
     }
 

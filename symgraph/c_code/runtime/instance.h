@@ -26,10 +26,10 @@ struct OpPlan {
 // The memory and the sizes of the call in progress, for its steps to look up.
 struct Frame {
   std::vector<int64_t> sizes;
-  std::vector<void*> addresses;         // Of the buffers outside the arenas.
-  std::vector<char*> arenas;            // One for each stage.
-  std::vector<const size_t*> offsets;   // For each stage, those of its current plan.
-  const uint32_t* faults = nullptr;  // The numbers of the current plan's messages.
+  std::vector<void*> addresses;        // Of the buffers outside the arenas.
+  std::vector<char*> arenas;           // One for each stage.
+  std::vector<const size_t*> offsets;  // For each stage, those of its current plan.
+  const uint32_t* faults = nullptr;    // The numbers of the current plan's messages.
   uint64_t call = 0;
 };
 
@@ -197,10 +197,12 @@ class Instance {
     Fault fault(ErrorKind kind, const char* format) override {
       Instance& instance = *context_->instance;
       OpPlan* plan = context_->plan;
-      uint64_t id = (plan ? plan->faults : instance.faults_).number_of(context_->origin, kind, format, [&] {
-        return instance.label(context_->origin, plan ? plan->input_shapes : "");
-      });
-      if (context_->can_be_patched) id = dated(id, instance.frame.call), plan->has_dated_faults = true;
+      uint64_t id =
+          (plan ? plan->faults : instance.faults_).number_of(context_->origin, kind, format, [&] {
+            return instance.label(context_->origin, plan ? plan->input_shapes : "");
+          });
+      if (context_->can_be_patched)
+        id = dated(id, instance.frame.call), plan->has_dated_faults = true;
       else if (plan) plan->has_undated_faults = true;
       return {instance.backend_->fault_record(), id};
     }
@@ -251,7 +253,8 @@ class Instance {
   }
 
   // Runs module code, and throws the error that it sets.
-  template <class Code> void serve(int origin, OpPlan* plan, Code code, bool can_be_patched = false) {
+  template <class Code>
+  void serve(int origin, OpPlan* plan, Code code, bool can_be_patched = false) {
     Context context{this, origin, plan, can_be_patched, {RuntimeError, ""}};
     Context* const outer = context_;
     context_ = &context;
@@ -311,7 +314,7 @@ class Instance {
 struct StageSteps {
   int stage, begin, end;
   std::vector<OpPlan> ops;  // For each step.
-  Order order = {};  // Only on a GPU.
+  Order order = {};         // Only on a GPU.
 
   OpPlan& op_plan(int step) { return ops[step - begin]; }
 };
