@@ -38,6 +38,7 @@ size_t allocated_bytes;
 size_t round_up(size_t bytes, size_t step) { return (bytes + step - 1) / step * step; }
 
 bool is_on_device(const void* data, size_t bytes) {
+  if (is_mapped(data, bytes)) return true;
   auto found = allocations.upper_bound((char*)data);
   return found != allocations.begin() &&
          (--found, (char*)data + bytes <= found->first + found->second);

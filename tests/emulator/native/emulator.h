@@ -41,4 +41,7 @@ std::string run_blocks(const Launch& launch, void** arguments);
 // Whether something wrote between the end of an allocation and its guard page. Mends that.
 bool find_overrun();
 
+// Whether the bytes lie in memory that was mapped to reserved addresses.
+bool is_mapped(const void* data, size_t bytes);
+
 }  // namespace emulator
