@@ -1,8 +1,6 @@
-// The arithmetic of CTC, on both devices.
+// What CTC shares between the devices: its sizes, its faults, and greedy decoding.
 //
-// A path through L labels passes 2L + 1 states, taken here as pairs: blank i, then label i. Log
-// probabilities are summed in double, since they grow with the frames while the gradient depends on
-// their differences. The exponentials and logarithms see only differences, so they stay in T.
+// A path through L labels passes 2L + 1 states, which both take as pairs: blank i, then label i.
 #pragma once
 
 #include "windows.h"
@@ -11,43 +9,6 @@
 #endif
 
 namespace sg::nn {
-
-#ifdef __CUDACC_RTC__
-SG_INLINE float exponential(float x) { return expf(x); }
-SG_INLINE double exponential(double x) { return ::exp(x); }
-SG_INLINE double logarithm(double x) { return ::log(x); }
-#else
-SG_INLINE float exponential(float x) { return __builtin_expf(x); }
-SG_INLINE double exponential(double x) { return __builtin_exp(x); }
-SG_INLINE double logarithm(double x) { return __builtin_log(x); }
-#endif
-
-// For x in [1, 2]. In float, the series of 2 atanh((x - 1) / (x + 1)) is much faster than logf.
-SG_INLINE double log_near_one(double x) { return logarithm(x); }
-SG_INLINE float log_near_one(float x) {
-  const float u = (x - 1) / (x + 1), u2 = u * u, u4 = u2 * u2;
-  const float tail = 2.f / 11 + 2.f / 13 * u2 + 2.f / 15 * u4;
-  return u * (2 + u2 * (2.f / 3 + 2.f / 5 * u2 + u4 * (2.f / 7 + 2.f / 9 * u2 + u4 * tail)));
-}
-
-SG_INLINE double impossible() { return -double(infinity()); }
-
-// The smaller less the larger. Bounding it also replaces the NaN of two impossible terms.
-template <class T> SG_INLINE T log_gap(double a, double b) {
-  return greatest<T>(least(a, b) - greatest(a, b), -60);
-}
-
-// log(exp(a) + exp(b))
-template <class T> SG_INLINE double log_add(double a, double b) {
-  return greatest(a, b) + log_near_one(1 + exponential(log_gap<T>(a, b)));
-}
-
-// What turns the logits of a frame into log probabilities. `log_sum` is NaN if they have none.
-struct CtcFrame {
-  double top, log_sum;
-
-  SG_INLINE double log_probability(double logit) const { return logit - top - log_sum; }
-};
 
 struct CtcShape {
   int64_t frames, samples, classes, blank;
@@ -71,11 +32,16 @@ struct CtcFaults {
   }
 };
 
+// The scale of an infinite loss is often inf or NaN, and its gradient must still be 0.
+template <class T> SG_INLINE T scaled(T gradient, T scale) {
+  return gradient == 0 ? 0 : gradient * scale;
+}
+
 // Greedy decoding of one sample: drops repeats, then blanks. `best` is frames x samples.
-template <class Length>
-SG_INLINE void collapse_path(const CtcShape& shape, int64_t sample, const int64_t* best,
-                             const Length* input_lengths, int64_t* labels, int64_t* label_lengths,
-                             Fault bad_length) {
+template <class Length> SG_INLINE void collapse_path(const CtcShape& shape, int64_t sample,
+                                                     const int64_t* best,
+                                                     const Length* input_lengths, int64_t* labels,
+                                                     int64_t* label_lengths, Fault bad_length) {
   int64_t frames = input_lengths[sample], count = 0, previous = shape.blank;
   if (frames < 0 || frames > shape.frames) {
     bad_length.raise(frames, shape.frames);

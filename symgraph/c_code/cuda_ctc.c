@@ -1,201 +1,91 @@
-// Our own kernels for the CTC loss and its gradient. They check the labels and lengths, and work
-// out every sample that is not marked as done. dnn_ctc.c launches them.
+// The CTC loss and its gradient in three launches: the softmax, both recursions at once, and the
+// correction of the labels' columns. The logits are read once and the gradient is written once.
 
 #section kernels
 
-#include "cuda_ctc.h"
-#include "cuda_loops.h"
+#include "cuda_ctc_recursion.h"
+#include "cuda_ctc_shares.h"
+#include "cuda_ctc_softmax.h"
 
-// One block.
-__global__ void ctc_read_lengths(sg::nn::CtcWork work, const DTYPE_INPUT_2* input_lengths,
-                                 const DTYPE_INPUT_3* label_lengths, sg::nn::CtcFaults faults) {
+// One block. Finds where each sample starts in concatenated labels.
+__global__ void ctc_locate_labels(sg::nn::CtcWork<DTYPE_INPUT_0> work,
+                                  const DTYPE_INPUT_3* label_lengths, sg::nn::CtcFaults faults) {
+  const int64_t room = work.shape.label_room;
+  const int64_t total = sg::nn::lay_end_to_end(
+      work.shape.samples,
+      [&](int64_t n) { return work.checked(label_lengths[n], room, faults.label_length); },
+      [&](int64_t n, int64_t start) { work.label_starts[n] = start; });
+  if (threadIdx.x == 0 && total != room) faults.label_total.raise(total, room);
+}
+
+__global__ void ctc_softmax_narrow(sg::nn::CtcWork<DTYPE_INPUT_0> work, const DTYPE_INPUT_0* logits,
+                                   const DTYPE_INPUT_2* input_lengths, const DTYPE_INPUT_0* scales,
+                                   DTYPE_INPUT_0* gradient) {
+  sg::nn::write_softmax<sg::nn::NarrowTile>(work, logits, input_lengths, scales, gradient);
+}
+
+__global__ void __launch_bounds__(sg::nn::most_softmax_threads)
+    ctc_softmax_wide(sg::nn::CtcWork<DTYPE_INPUT_0> work, const DTYPE_INPUT_0* logits,
+                     const DTYPE_INPUT_2* input_lengths, const DTYPE_INPUT_0* scales,
+                     DTYPE_INPUT_0* gradient) {
+  sg::nn::write_softmax<sg::nn::WideTile>(work, logits, input_lengths, scales, gradient);
+}
+
+// A block for each sample and `CtcRole`.
+__global__ void __launch_bounds__(2 * sg::nn::most_strip_pairs, 1)
+    ctc_recurse(sg::nn::CtcWork<DTYPE_INPUT_0> work, const DTYPE_INPUT_0* logits,
+                const DTYPE_INPUT_1* all_labels, const DTYPE_INPUT_2* input_lengths,
+                const DTYPE_INPUT_3* label_lengths, sg::nn::CtcFaults faults, bool zero_infinity,
+                DTYPE_INPUT_0* losses) {
   using namespace sg::nn;
-  const CtcShape shape = work.shape;
-  const auto checked = [](int64_t length, int64_t most, const sg::Fault& fault) -> int64_t {
-    if (length >= 0 && length <= most) return length;
-    fault.raise(length, most);
-    return 0;
-  };
-  const auto count_of = [&](int64_t n) {
-    return checked(label_lengths[n], shape.label_room, faults.label_length);
-  };
-  const int64_t total = lay_end_to_end(shape.samples, count_of, [&](int64_t n, int64_t offset) {
-    CtcSample sample = {};
-    sample.frames = checked(input_lengths[n], shape.frames, faults.input_length);
-    if (shape.is_padded) {
-      sample.count = count_of(n);
-      sample.first_label = n * shape.label_room;
-      sample.first_column = n * shape.longest();
-    } else if (offset + count_of(n) <= shape.label_room) {
-      sample.count = count_of(n);
-      sample.first_label = sample.first_column = offset;
-    }
-    work.samples[n] = sample;
+  using T = DTYPE_INPUT_0;
+  extern __shared__ __align__(16) char ctc_rounds[];
+  const int64_t n = blockIdx.x;
+  if (work.skips(n)) return;
+  const CtcSample sample = work.read_sample(n, input_lengths, label_lengths, faults);
+  const CtcLabels<DTYPE_INPUT_1> labels = {work.shape, all_labels + sample.first_label};
+  if (blockIdx.y == sorting_role) {
+    if (threadIdx.y > 0) return;
+    if (threadIdx.x == 0) work.samples[n] = sample;
+    for (int64_t i = threadIdx.x; i < sample.count; i += blockDim.x)
+      if (!work.shape.is_label(labels.given[i]))
+        faults.reject_label(work.shape, labels.given[i], n);
+    sort_labels(labels, sample.columns(), work.sorted_labels + sample.first_column);
+    return;
+  }
+  const bool is_backward = blockIdx.y == backward_role;
+  auto* buffers = reinterpret_cast<CtcRound<T>*>(ctc_rounds);
+  recurse(work, sample, n, is_backward, logits, labels, buffers, [&](Probability<T> likelihood) {
+    if (is_backward) return;
+    // Labels that do not fit are not aligned: the recursion has only looked for NaN.
+    if (sample.count > sample.frames) likelihood = likelihood * Probability<T>::zero();
+    work.likelihoods[n] = likelihood;
+    const T loss = 0 - likelihood.natural_log();
+    losses[n] = loss < 0 || (zero_infinity && loss == sg::infinity()) ? 0 : loss;
   });
-  if (threadIdx.x == 0 && !shape.is_padded && total != shape.label_room)
-    faults.label_total.raise(total, shape.label_room);
 }
 
-// A block per sample. It links equal labels, so that their shares are added in a fixed order.
-__global__ void ctc_read_labels(sg::nn::CtcWork work, const DTYPE_INPUT_1* all_labels,
-                                sg::nn::CtcFaults faults) {
-  using namespace sg::nn;
-  for (int64_t n = blockIdx.x; n < work.shape.samples; n += gridDim.x) {
-    const int64_t count = work.samples[n].count, frames = work.samples[n].frames;
-    const DTYPE_INPUT_1* labels = all_labels + work.samples[n].first_label;
-    CtcLabel* linked = work.labels + work.samples[n].first_column;
-    int64_t repeats = 0;
-    bool is_bad = false;
-    for (int64_t first = 0; first < count; first += blockDim.x) {
-      const int64_t i = first + threadIdx.x;
-      repeats += __syncthreads_count(i > 0 && i < count && labels[i] == labels[i - 1]);
-      if (i < count && !work.shape.is_label(labels[i])) {
-        faults.reject_label(work.shape, labels[i], n);
-        is_bad = true;
-      }
-    }
-    const bool is_alignable = !__syncthreads_or(is_bad) && count + repeats <= frames;
-    if (threadIdx.x == 0) work.samples[n].is_alignable = is_alignable;
-    if (!is_alignable) continue;
-    for (int i = threadIdx.x; i < count; i += blockDim.x) {
-      const DTYPE_INPUT_1 symbol = labels[i];
-      CtcLabel label = {int64_t(symbol), -1, true};
-      for (int j = count - 1; j >= 0; j--) {
-        const bool is_same = labels[j] == symbol;
-        if (is_same && j > i) label.next_same = j;
-        if (is_same && j < i) label.is_first = false;
-      }
-      linked[i] = label;
-    }
-  }
-}
-
-// A warp per frame.
-__global__ void ctc_normalize(sg::nn::CtcWork work, const DTYPE_INPUT_0* logits) {
+// The grid's x axis runs over samples, and its y axis over frames, with a warp for each.
+__global__ void ctc_correct(sg::nn::CtcWork<DTYPE_INPUT_0> work, const DTYPE_INPUT_0* logits,
+                            const DTYPE_INPUT_0* scales, DTYPE_INPUT_0* gradient) {
   using namespace sg::nn;
   using T = DTYPE_INPUT_0;
-  const CtcShape shape = work.shape;
-  for (int64_t row = warp_index(); row < shape.frames * shape.samples; row += warp_count()) {
-    CtcSample& sample = work.samples[row % shape.samples];
-    if (row / shape.samples >= sample.frames) continue;
-    const T* values = logits + row * shape.classes;
-    T top = -sg::infinity(), sum = 0;
-    for (int64_t c = lane_index(); c < shape.classes; c += warp_lanes)
-      top = greatest(values[c], top);
-    top = warp_max(top);
-    for (int64_t c = lane_index(); c < shape.classes; c += warp_lanes)
-      sum += exponential(values[c] - top);
-    sum = warp_sum(sum);
-    if (lane_index() == 0) {
-      work.frames[row] = {top, logarithm(double(sum))};
-      if (sum != sum) sample.has_nan = true;
+  const int64_t n = blockIdx.x, classes = work.shape.classes;
+  if (work.skips(n)) return;
+  const CtcSample sample = work.samples[n];
+  const Probability<T> likelihood = work.likelihoods[n];
+  const T scale = work.scale(scales, n);
+  for (int frame = blockIdx.y * blockDim.y + threadIdx.y; frame < sample.frames;
+       frame += gridDim.y * blockDim.y) {
+    const int64_t start = work.shape.row(frame, n) * classes;
+    if (likelihood.is_nan() || likelihood.is_zero()) {
+#pragma unroll 1
+      for (int64_t c = lane_index(); c < classes; c += warp_lanes)
+        gradient[start + c] = likelihood.is_nan() ? sg::not_a_number() : 0;
+    } else {
+      subtract_shares(work, sample, frame, work.normalizers_of(n)[frame], likelihood, scale,
+                      logits + start, gradient + start);
     }
-  }
-}
-
-// A block per sample and direction. Backward is the same recursion over reversed labels and frames.
-// The forward lattice includes each frame's own probability, and the backward one does not.
-__global__ void __launch_bounds__(512)
-    ctc_recurse(sg::nn::CtcWork work, const DTYPE_INPUT_0* logits, bool zero_infinity,
-                DTYPE_OUTPUT_0* losses) {
-  using namespace sg::nn;
-  using T = DTYPE_INPUT_0;
-  extern __shared__ double ctc_shared_states[];
-  const CtcShape shape = work.shape;
-  const bool is_backward = blockIdx.y;
-  for (int64_t n = blockIdx.x; n < shape.samples; n += gridDim.x) {
-    const CtcSample& sample = work.samples[n];
-    if (sample.is_done) continue;
-    double log_likelihood = sample.has_nan ? sg::not_a_number() : impossible();
-    if (sample.is_alignable && !sample.has_nan) {
-      const int64_t frames = sample.frames;
-      const int count = sample.count, pairs = count + 1;
-      const CtcLabel* labels = work.labels + sample.first_column;
-      double* lattice = work.lattice(is_backward, sample);
-      double* blanks =
-          pairs <= work.shared_pairs()
-              ? ctc_shared_states
-              : (is_backward ? work.states[1] : work.states[0]) + 3 * (sample.first_column + n);
-      // Entry i of these is the label before blank i, in the last frame and in this one.
-      double *before = blanks + pairs, *after = before + pairs;
-      for (int i = threadIdx.x; i < pairs; i += blockDim.x) {
-        blanks[i] = i == 0 ? 0 : impossible();
-        before[i] = after[i] = impossible();
-      }
-      __syncthreads();
-      for (int64_t step = 0; step < frames; step++) {
-        const int64_t frame = is_backward ? frames - 1 - step : step;
-        const T* values = logits + shape.row(frame, n) * shape.classes;
-        const CtcFrame normalizer = work.frames[shape.row(frame, n)];
-        for (int i = threadIdx.x; i < pairs; i += blockDim.x) {
-          const int position = is_backward ? count - 1 - i : i;
-          const int64_t symbol = i < count ? labels[position].symbol : shape.blank;
-          const bool repeats =
-              i > 0 && i < count && labels[position + (is_backward ? 1 : -1)].symbol == symbol;
-          const T blank_logit = values[shape.blank], label_logit = values[symbol];
-          const double stay = blanks[i], either = log_add<T>(stay, before[i]);
-          if (i < count) {
-            const double arrival = log_add<T>(repeats ? stay : either, before[i + 1]);
-            const double emitted = arrival + normalizer.log_probability(label_logit);
-            after[i + 1] = emitted;
-            lattice[frame * count + position] = is_backward ? arrival : emitted;
-          }
-          blanks[i] = either + normalizer.log_probability(blank_logit);
-        }
-        __syncthreads();
-        double* const written = after;
-        after = before, before = written;
-      }
-      log_likelihood = log_add<T>(blanks[count], before[count]);
-      __syncthreads();
-    }
-    if (threadIdx.x == 0 && !is_backward) {
-      const T loss = 0 - log_likelihood;
-      work.samples[n].log_likelihood = log_likelihood;
-      losses[n] = zero_infinity && loss == sg::infinity() ? 0 : loss;
-    }
-  }
-}
-
-// A warp per frame: the softmax, less the share of the paths that pass through each class.
-// It also clears the frames past the end of samples that are done.
-__global__ void ctc_gradient(sg::nn::CtcWork work, const DTYPE_INPUT_0* logits,
-                             DTYPE_OUTPUT_1* gradient) {
-  using namespace sg::nn;
-  using T = DTYPE_INPUT_0;
-  const CtcShape shape = work.shape;
-  for (int64_t row = warp_index(); row < shape.frames * shape.samples; row += warp_count()) {
-    const CtcSample sample = work.samples[row % shape.samples];
-    const int64_t frame = row / shape.samples;
-    const bool is_past = frame >= sample.frames;
-    if (sample.is_done && !is_past) continue;
-    T* result = gradient + row * shape.classes;
-    if (is_past || sample.has_nan || T(sample.log_likelihood) == -sg::infinity()) {
-      const T value = sample.has_nan && !is_past ? sg::not_a_number() : 0;
-      for (int64_t c = lane_index(); c < shape.classes; c += warp_lanes) result[c] = value;
-      continue;
-    }
-    const T* values = logits + row * shape.classes;
-    const T top = work.frames[row].top, log_sum = work.frames[row].log_sum;
-    for (int64_t c = lane_index(); c < shape.classes; c += warp_lanes)
-      result[c] = exponential(values[c] - top - log_sum);
-    __syncwarp();
-
-    const CtcLabel* labels = work.labels + sample.first_column;
-    const double* alpha = work.lattice(0, sample) + frame * sample.count;
-    const double* beta = work.lattice(1, sample) + frame * sample.count;
-    double label_shares = 0;
-    for (int i = lane_index(); i < sample.count; i += warp_lanes) {
-      if (!labels[i].is_first) continue;
-      double share = 0;
-      for (int j = i; j >= 0; j = labels[j].next_same)
-        share += exponential(least<T>(alpha[j] + beta[j] - sample.log_likelihood, 0));
-      result[labels[i].symbol] -= share;
-      label_shares += share;
-    }
-    label_shares = warp_sum(label_shares);
-    if (lane_index() == 0 && values[shape.blank] != -sg::infinity())
-      result[shape.blank] -= 1 - label_shares;
   }
 }
 
@@ -204,46 +94,92 @@ __global__ void ctc_gradient(sg::nn::CtcWork work, const DTYPE_INPUT_0* logits,
 #include "cuda_ctc.h"
 
 namespace sg::nn {
+  // Hands out consecutive parts of a workspace. With a null `base` it only measures.
+  struct Carver {
+    void* base;
+    size_t used = 0;
 
-// Hands out consecutive parts of a workspace. With a null `base` it only measures.
-struct Carver {
-  void* base;
-  size_t used = 0;
+    template<class T> void take(T*& part, int64_t count) {
+      part = base ? reinterpret_cast<T*>(static_cast<char*>(base) + used) : nullptr;
+      used += ceil_ratio(count * sizeof(T), 256) * 256;
+    }
+  };
 
-  template <class T> void take(T*& part, int64_t count) {
-    part = base ? reinterpret_cast<T*>(static_cast<char*>(base) + used) : nullptr;
-    used += ceil_ratio(count * sizeof(T), 256) * 256;
+  template<class T> CtcWork<T> carve_ctc_work(const CtcShape& shape, const Array& scales,
+                                              Carver& carver) {
+    const int64_t columns = shape.is_padded ? shape.samples * shape.longest() : shape.label_room;
+    CtcWork<T> work = {shape, scales.rank == 0};
+    carver.take(work.label_starts, shape.is_padded ? 0 : shape.samples);
+    carver.take(work.samples, shape.samples);
+    carver.take(work.likelihoods, shape.samples);
+    carver.take(work.sorted_labels, columns);
+    carver.take(work.normalizers, shape.samples * shape.frames);
+    carver.take(work.lattices, 2 * columns * work.lattice_rows());
+    return work;
   }
-};
 
-inline CtcWork carve_ctc_work(const CtcShape& shape, Carver& carver) {
-  const int64_t columns = shape.is_padded ? shape.samples * shape.longest() : shape.label_room;
-  const bool overflows = shape.longest() >= CtcWork::most_shared_pairs;
-  CtcWork work = {shape};
-  carver.take(work.samples, shape.samples);
-  carver.take(work.labels, columns);
-  carver.take(work.frames, shape.frames * shape.samples);
-  for (double*& lattice : work.lattices) carver.take(lattice, shape.frames * columns);
-  for (double*& states : work.states)
-    carver.take(states, overflows ? 3 * (columns + shape.samples) : 0);
-  return work;
-}
+  template<class Tile> Grid softmax_grid(const CtcShape& shape) {
+    const int threads = least<int64_t>(ceil_ratio(shape.classes, Tile::classes) * Tile::lanes,
+                                       most_softmax_threads);
+    const int rows = threads == Tile::lanes ? 128 / threads : 1;
+    return {ceil_ratio(shape.frames * shape.samples, rows), {threads, rows}};
+  }
 
-inline Grid warp_per_frame(const CtcShape& shape) {
-  return grid_for(shape.frames * shape.samples * 32);
-}
+  template<class T> Grid recursion_grid(const CtcShape& shape) {
+    const int warps = ceil_ratio(least<int64_t>(shape.longest() + 1, most_strip_pairs), 32);
+    return {{shape.samples, ctc_roles}, {32 * warps, 2}, 2 * warps * sizeof(CtcRound<T>)};
+  }
 
-// A thread for each pair of states, as far as that goes.
-inline Grid block_per_sample(const CtcShape& shape) {
-  const int threads = least<int64_t>(ceil_ratio(shape.longest() + 1, 32) * 32, 512);
-  return grid_for(shape.samples * threads, threads);
-}
-
-inline Grid recursion_grid(const CtcWork& work) {
-  Grid grid = block_per_sample(work.shape);
-  grid.blocks.y = 2;
-  grid.shared_bytes = 3 * work.shared_pairs() * sizeof(double);
-  return grid;
-}
+  inline Grid correction_grid(const CtcShape& shape) {
+    constexpr int warps = 8;
+    return {{shape.samples, least<int64_t>(ceil_ratio(shape.frames, warps), 65535)}, {32, warps}};
+  }
 
 }  // namespace sg::nn
+
+#section init_code_plan
+
+{
+  const sg::nn::CtcShape shape = sg::nn::ctc_shape(INPUT_0, INPUT_1, PARAMS->blank);
+  if (shape.frames > 1 << 30) return sg::error(sg::ValueError, "a GPU takes at most 2**30 frames");
+  sg::nn::Carver carver = {nullptr};
+  sg::nn::carve_ctc_work<DTYPE_INPUT_0>(shape, INPUT_4, carver);
+  sg::request_workspace(carver.used);
+}
+
+#section support_code_struct
+
+int APPLY_SPECIFIC(locate_labels)(const sg::nn::CtcWork<DTYPE_INPUT_0>& work) {
+  if (work.shape.is_padded) return 0;
+  return KERNEL(ctc_locate_labels)({1, 256}, work, INPUT_3.as<DTYPE_INPUT_3>(),
+                                   sg::nn::ctc_faults());
+}
+
+int APPLY_SPECIFIC(align)(const sg::nn::CtcWork<DTYPE_INPUT_0>& work) {
+  using namespace sg::nn;
+  using T = DTYPE_INPUT_0;
+  const CtcShape& shape = work.shape;
+  const T *logits = INPUT_0.as<T>(), *scales = INPUT_4.as<T>();
+  const DTYPE_INPUT_2* input_lengths = INPUT_2.as<DTYPE_INPUT_2>();
+  T* gradient = OUTPUT_1.as<T>();
+
+  const bool is_narrow = shape.classes <= NarrowTile::classes;
+  const auto softmax = is_narrow ? KERNEL(ctc_softmax_narrow) : KERNEL(ctc_softmax_wide);
+  const sg::Grid frames =
+      is_narrow ? softmax_grid<NarrowTile>(shape) : softmax_grid<WideTile>(shape);
+  return softmax(frames, work, logits, input_lengths, scales, gradient) ||
+         KERNEL(ctc_recurse)(recursion_grid<T>(shape), work, logits, INPUT_1.as<DTYPE_INPUT_1>(),
+                             input_lengths, INPUT_3.as<DTYPE_INPUT_3>(), ctc_faults(),
+                             PARAMS->zero_infinity, OUTPUT_0.as<T>()) ||
+         KERNEL(ctc_correct)(correction_grid(shape), work, logits, scales, gradient);
+}
+
+int APPLY_SPECIFIC(ctc)(const sg::Array& logits, const sg::Array& labels, const sg::Array&,
+                        const sg::Array&, const sg::Array& scales, const sg::Array&,
+                        const sg::Array&, const PARAMS_TYPE* params) {
+  using namespace sg::nn;
+  Carver carver = {sg::workspace()};
+  const auto work =
+      carve_ctc_work<DTYPE_INPUT_0>(ctc_shape(logits, labels, params->blank), scales, carver);
+  return APPLY_SPECIFIC(locate_labels)(work) || APPLY_SPECIFIC(align)(work);
+}

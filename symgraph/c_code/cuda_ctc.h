@@ -1,7 +1,8 @@
-// The workspace that the CTC kernels share.
+// The workspace that the CTC kernels share, and the sizes that they and their launches agree on.
 #pragma once
 
 #include "ctc.h"
+#include "probability.h"
 
 namespace sg::nn {
 
@@ -10,42 +11,95 @@ struct CtcSample {
   int64_t frames, count;
   int64_t first_label;   // In the labels as given.
   int64_t first_column;  // In the workspace, which has a column for each label.
-  double log_likelihood;
-  int is_alignable;  // Its labels are valid, and fit into its frames with blanks between repeats.
-  int has_nan;
-  int is_done;  // cuDNN has it. That is withdrawn if its answer cannot be trusted.
+
+  // The labels to align. More labels than frames have no alignment, and no columns.
+  SG_INLINE int columns() const { return count <= frames ? count : 0; }
 };
 
-struct CtcLabel {
+// What turns the logits of a frame into probabilities. If they have none, `blank` is NaN.
+template <class T> struct alignas(16) CtcNormalizer {
+  T top, log2_sum;
+  Probability<T> blank;
+
+#ifdef __CUDACC_RTC__
+  static constexpr T log2_e = 1.4426950408889634;
+
+  SG_INLINE Probability<T> probability(T logit) const {
+    return Probability<T>::from_log2(fma(logit - top, log2_e, -log2_sum));
+  }
+#endif
+};
+
+// An entry of a sample's labels, sorted by symbol.
+struct alignas(16) SortedLabel {
   int64_t symbol;
-  int next_same;  // The next label of the sample with this symbol, or -1.
-  int is_first;   // No earlier one has it.
+  int position;
+  int equals_before : 31;
+  unsigned is_last_equal : 1;
 };
 
-struct CtcWork {
-  // The recursion keeps three doubles for each pair of states, in shared memory up to this many.
-  static constexpr int64_t most_shared_pairs = 2000;
+// What a warp needs for one round of the recursion. `borders` is the label before its own ones.
+template <class T> struct alignas(16) CtcRound {
+  static constexpr int steps = 32 / sizeof(T);
 
+  Probability<T> labels[steps][32], blanks[steps], borders[steps];
+};
+
+template <class T> struct CtcWork {
   CtcShape shape;
+  bool has_one_scale;
+  const int* is_done;  // Null, or for each sample whether to leave its results alone.
+
+  int64_t* label_starts;  // Only for concatenated labels.
   CtcSample* samples;
-  CtcLabel* labels;
-  CtcFrame* frames;
-  double* lattices[2];  // For each direction, each sample's frames x labels.
-  double* states[2];    // For each direction, the states that do not fit into shared memory.
+  Probability<T>* likelihoods;
+  SortedLabel* sorted_labels;
+  CtcNormalizer<T>* normalizers;  // Samples x frames.
+  Probability<T>* lattices;       // For each sample and direction, steps x labels in its order.
 
-  SG_INLINE int64_t shared_pairs() const {
-    return shape.longest() < most_shared_pairs ? shape.longest() + 1 : most_shared_pairs;
+  SG_INLINE bool skips(int64_t n) const { return is_done && is_done[n]; }
+  SG_INLINE T scale(const T* scales, int64_t n) const { return scales[has_one_scale ? 0 : n]; }
+  SG_INLINE CtcNormalizer<T>* normalizers_of(int64_t n) const {
+    return normalizers + n * shape.frames;
   }
-  SG_INLINE double* lattice(int direction, const CtcSample& sample) const {
-    return (direction ? lattices[1] : lattices[0]) + sample.first_column * shape.frames;
+  // The last round runs past the frames.
+  SG_INLINE int64_t lattice_rows() const { return shape.frames + CtcRound<T>::steps; }
+  SG_INLINE Probability<T>* lattice(const CtcSample& sample, bool is_backward) const {
+    return lattices + (2 * sample.first_column + is_backward * sample.columns()) * lattice_rows();
+  }
+
+  template <class Length>
+  static SG_INLINE int64_t checked(Length given, int64_t most, const Fault& fault) {
+    const int64_t length = given;
+    if (length >= 0 && length <= most) return length;
+    fault.raise(length, most);
+    return 0;
+  }
+
+  template <class InputLength, class LabelLength>
+  SG_INLINE CtcSample read_sample(int64_t n, const InputLength* input_lengths,
+                                  const LabelLength* label_lengths, const CtcFaults& faults) const {
+    const InputLength input_length = input_lengths[n];
+    const LabelLength label_length = label_lengths[n];
+    const int64_t frames = checked(input_length, shape.frames, faults.input_length);
+    const int64_t count = checked(label_length, shape.label_room, faults.label_length);
+    if (shape.is_padded) return {frames, count, n * shape.label_room, n * shape.longest()};
+    const int64_t start = label_starts[n];
+    if (start + count > shape.label_room) return {frames, 0, 0, 0};
+    return {frames, count, start, start};
   }
 };
 
-// The labels and lengths that cuDNN gets.
-struct CudnnCtcInputs {
-  int *labels, *label_lengths, *input_lengths;
-  int64_t* starts;
-  int longest;
+// How the softmax holds a frame in registers: groups of `Lanes` threads, with `Held` logits each.
+template <int Lanes, int Held> struct FrameTile {
+  static constexpr int lanes = Lanes, held = Held, classes = Lanes * Held;
 };
+using NarrowTile = FrameTile<8, 8>;
+using WideTile = FrameTile<32, 16>;
+
+constexpr int most_softmax_threads = 1024, most_strip_pairs = 256;
+
+// The jobs of a sample's blocks in the recursion's launch.
+enum CtcRole { forward_role, backward_role, sorting_role, ctc_roles };
 
 }  // namespace sg::nn

@@ -55,6 +55,7 @@ def _own_sources() -> str:
 def module_fingerprint(graph: FunctionGraph, options: Options, target: Target) -> Iterator[Any]:
     """Names and source lines are left out: Python supplies those of the present graph."""
     yield from (_own_sources(), np.__version__, target, options.deterministic, options.disable)
+    yield options.kernels
     yield list(RULES)
     yield from _structure(graph)
     if any(not _is_ours(node.op) for node in graph.nodes):

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from symgraph.autodiff import expand_gradients
 from symgraph.compiler.bind_sizes import bind_sizes
 from symgraph.compiler.commit import commit_updates
+from symgraph.compiler.ctc import specialize_ctc
 from symgraph.compiler.function_graph import FunctionGraph
 from symgraph.compiler.fuse import fuse
 from symgraph.compiler.lower import DECOMPOSE, add_copies, split_reductions
@@ -33,6 +34,7 @@ def optimized(graph: FunctionGraph, options: Options) -> FunctionGraph:
 
 def scheduled(graph: FunctionGraph, options: Options, target: Target) -> Program:
     graph = optimized(graph, options)
+    graph = specialize_ctc(graph, options, target)
     rules = [*active_rules([Phase.CANONICALIZE], options.disable), DECOMPOSE]
     graph = graph.with_roots(rewrite(graph.roots, rules))
     graph = split_reductions(graph, target)

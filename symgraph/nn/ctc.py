@@ -5,6 +5,7 @@ from typing import Any
 
 from symgraph import ops
 from symgraph.graph import Variable, as_variable, dtypes, operation
+from symgraph.graph.leaves import constant
 from symgraph.nn.arguments import widened
 from symgraph.ops.cast import converted
 from symgraph.ops.ctc import CtcCollapse, CtcLoss
@@ -27,11 +28,13 @@ def ctc_loss(
     sample with no alignment costs inf, or 0 with `zero_infinity`, and has zero gradient.
     """
     logits = _logits(logits)
+    wide = widened(logits)
     losses, _ = CtcLoss(_blank(blank), bool(zero_infinity))(
-        widened(logits),
+        wide,
         _integers(labels, "labels", "(N, L) or concatenated", (1, 2)),
         _integers(input_lengths, "input_lengths"),
         _integers(label_lengths, "label_lengths"),
+        constant(1, wide.dtype),
     )
     return converted(losses, logits.dtype)
 

@@ -6,11 +6,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from symgraph.graph import Check, Gradients, Size, TensorType, Variables, dtypes
+from symgraph.graph import Check, Gradients, Size, TensorType, Variable, Variables, dtypes
 from symgraph.graph.types import best_known, size_values
 from symgraph.ops.broadcast import with_ones
 from symgraph.ops.c_op import C_CODE, COp
 from symgraph.ops.logic import where
+from symgraph.ops.lowering import Decomposable
 
 
 def _check_blank(blank: int, classes: Size) -> Check:
@@ -27,27 +28,56 @@ def _require_lengths(lengths: np.ndarray, most: int, what: str, unit: str) -> No
 
 
 @dataclass(frozen=True)
-class CtcLoss(COp):
-    """From logits, labels, input lengths and label lengths: each sample's loss, and its gradient.
+class SeededCtcGradient(Decomposable):
+    """A gradient of (T, N, C) times each sample's seed, as an op that the compiler can find.
 
-    They come together because cuDNN gives both, and training needs both.
+    The seed of an infinite loss is often inf or NaN, and its gradient must still be 0.
+    """
+
+    def infer(self, gradient: TensorType, seed: TensorType) -> TensorType:
+        return gradient
+
+    def reference(self, gradient: np.ndarray, seed: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return np.where(gradient == 0, 0, gradient * seed[..., None])
+
+    def grad(self, inputs: Variables, outputs: Variables, seeds: Variables) -> Gradients:
+        gradient, seed = inputs
+        return [self(seeds[0], seed), (gradient * seeds[0]).sum((0, 2))]
+
+    def decompose(self, *inputs: Variable) -> Variable:
+        gradient, seed = inputs
+        return where(gradient == 0, 0, gradient * with_ones(seed, [0, 2]))
+
+
+@dataclass(frozen=True)
+class CtcLoss(COp):
+    """Each sample's loss, and its gradient times a scale.
+
+    The inputs are logits, labels, input lengths, label lengths, and the scale: one for all samples
+    or one for each. The outputs come together because they share nearly all of the work.
     """
 
     blank: int
     zero_infinity: bool
 
-    files: ClassVar = {
-        "cpu": C_CODE / "cpu_ctc.c",
-        "cuda": [C_CODE / "cuda_ctc.c", C_CODE / "dnn_ctc.c"],
-    }
+    files: ClassVar = {"cpu": [C_CODE / "cpu_ctc.c"], "cuda": [C_CODE / "cuda_ctc.c"]}
     main = "APPLY_SPECIFIC(ctc)"
-    libraries: ClassVar = {"cuda": ["cudnn"]}
     capturable = True
+    concurrent = True
+
+    def only_launches(self, kernels: str) -> bool:
+        return True
 
     def infer(
-        self, logits: TensorType, labels: TensorType, *lengths: TensorType
+        self,
+        logits: TensorType,
+        labels: TensorType,
+        input_lengths: TensorType,
+        label_lengths: TensorType,
+        scale: TensorType,
     ) -> list[TensorType]:
-        samples = best_known(logits.shape[1], *(length.shape[0] for length in lengths))
+        samples = best_known(logits.shape[1], input_lengths.shape[0], label_lengths.shape[0])
         return [TensorType([samples], logits.dtype), TensorType(logits.shape, logits.dtype)]
 
     def checks(
@@ -56,6 +86,7 @@ class CtcLoss(COp):
         labels: TensorType,
         input_lengths: TensorType,
         label_lengths: TensorType,
+        scale: TensorType,
     ) -> Iterable[Check]:
         _, samples, classes = logits.shape
         yield _check_blank(self.blank, classes)
@@ -67,8 +98,7 @@ class CtcLoss(COp):
     def grad(self, inputs: Variables, outputs: Variables, seeds: Gradients) -> Gradients:
         if seeds[0] is None or seeds[1] is not None:
             raise NotImplementedError("the CTC loss has no second derivative")
-        # The seed of an infinite loss is often inf or NaN, and its gradient must still be 0.
-        return [where(outputs[1] == 0, 0, outputs[1] * with_ones(seeds[0], [0, 2]))]
+        return [SeededCtcGradient()(outputs[1], seeds[0])]  # The scale is still 1.
 
     def reference(
         self,
@@ -76,6 +106,7 @@ class CtcLoss(COp):
         labels: np.ndarray,
         input_lengths: np.ndarray,
         label_lengths: np.ndarray,
+        scale: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray]:
         frames, samples, classes = logits.shape
         _require_lengths(input_lengths, frames, "an input length", "frames")
@@ -88,7 +119,7 @@ class CtcLoss(COp):
         gradient[:, losses == np.inf] = 0
         if self.zero_infinity:
             losses[losses == np.inf] = 0
-        return losses, gradient
+        return losses, SeededCtcGradient().reference(gradient, scale)
 
     def _rows(self, labels: np.ndarray, counts: list[int], classes: int) -> list[np.ndarray]:
         """The labels of each sample, checked."""
@@ -126,6 +157,19 @@ class CtcLoss(COp):
         return 0 - log_likelihood, gradient
 
 
+@dataclass(frozen=True)
+class CudnnCtcLoss(CtcLoss):
+    """The same through cuDNN, for float32 with blank 0. Our kernels redo what it gets wrong."""
+
+    files: ClassVar = {"cuda": [C_CODE / "cuda_ctc.c", C_CODE / "dnn_ctc.c"]}
+    main = "APPLY_SPECIFIC(cudnn_ctc)"
+    libraries: ClassVar = {"cuda": ["cudnn"]}
+    concurrent = False
+
+    def only_launches(self, kernels: str) -> bool:
+        return False
+
+
 def _arrivals(emissions: np.ndarray, states: np.ndarray) -> np.ndarray:
     """The log probability of entering each state in each frame, and in one more."""
     may_skip = states[2:] != states[:-2]
@@ -152,6 +196,10 @@ class CtcCollapse(COp):
     array_inputs = 2
     files: ClassVar = {"cpu": C_CODE / "cpu_ctc_collapse.c", "cuda": C_CODE / "cuda_ctc_collapse.c"}
     capturable = True
+    concurrent = True
+
+    def only_launches(self, kernels: str) -> bool:
+        return True
 
     def infer(self, paths: TensorType, *_: TensorType) -> list[TensorType]:
         frames, samples = paths.shape

@@ -9,7 +9,8 @@ def compile_each_way(device):
 
     On the CPU those are the C code and the NumPy reference; on a GPU, cuDNN and our kernels.
     """
-    ways = [{}, {"mode": "reference"}] if device == "cpu" else [{}, {"kernels": "own"}]
+    both_sides = [{"kernels": "library"}, {"kernels": "own"}]
+    ways = [{}, {"mode": "reference"}] if device == "cpu" else both_sides
 
     def compile_(inputs, outputs, **options):
         return [sg.compile(inputs, outputs, device=device, **way, **options) for way in ways]

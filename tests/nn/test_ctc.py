@@ -38,14 +38,14 @@ def run(function, logits, labels, input_lengths, label_lengths, seed=None):
     return [np.asarray(result) for result in results]
 
 
-def in_torch(logits, labels, input_lengths, label_lengths, seed, blank=0):
-    x = torch.tensor(logits, dtype=torch.float64, requires_grad=True)
+def in_torch(logits, labels, input_lengths, label_lengths, seed, blank=0, dtype=torch.float64):
+    x = torch.tensor(logits, dtype=dtype, requires_grad=True)
     integers = [torch.tensor(a.astype("int64")) for a in (labels, input_lengths, label_lengths)]
     losses, finite = (
         functional.ctc_loss(x.log_softmax(2), *integers, blank, "none", zero_infinity)
         for zero_infinity in (False, True)
     )
-    [gradient] = torch.autograd.grad(finite, x, torch.tensor(seed, dtype=torch.float64))
+    [gradient] = torch.autograd.grad(finite, x, torch.tensor(seed, dtype=dtype))
     return losses.detach().numpy(), gradient.numpy()
 
 
@@ -100,6 +100,95 @@ def test_large_batches_agree_with_torch(padded, sizes, scale):
     batch = random_batch(np.random.default_rng(3), *sizes, scale=scale)
     for function in padded:
         assert_results(run(function, *batch), in_torch(*batch), LONG_TOLERANCE)
+
+
+@pytest.mark.parametrize("classes", [2, 64, 65, 512, 513, 1030, 2052, 16384, 16387])
+def test_class_counts_around_what_threads_hold(padded, classes):
+    batch = random_batch(np.random.default_rng(classes), 5, 3, classes, 2)
+    for function in padded:
+        assert_results(run(function, *batch), in_torch(*batch))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_label_counts_around_warps_and_blocks(device, dtype):
+    counts = np.array([31, 32, 33, 64, 255, 256, 257])
+    logits, labels, _, _, seed = random_batch(np.random.default_rng(6), 400, 7, 4, 257, dtype)
+    batch = logits, labels, np.array([63, 64, 65, 400, 399, 392, 400]), counts, seed
+    expected = in_torch(*batch)
+    assert np.isfinite(expected[0]).all()
+    assert_results(run(sg.compile(*ctc_graph(dtype), device=device), *batch), expected)
+
+
+def test_as_accurate_as_torch_in_float32(device):
+    batch = random_batch(np.random.default_rng(7), 300, 3, 29, 70)
+    _, exact = in_torch(*batch)
+    _, theirs = in_torch(*batch, dtype=torch.float32)
+    _, ours = run(sg.compile(*ctc_graph(), device=device), *batch)
+    assert np.abs(ours - exact).max() <= np.abs(theirs - exact).max()
+
+
+@pytest.mark.parametrize("mask", [-1e4, -1e9, -1e30, np.finfo("float32").min])
+def test_masked_logits_count_as_impossible(padded, mask):
+    rng = np.random.default_rng(8)
+    logits, labels, *rest = random_batch(rng, 40, 4, 6, 5)
+    is_masked = rng.random(logits.shape) < 0.3
+    is_masked[:, :, 0] = False
+    expected = in_torch(np.where(is_masked, -500, logits), labels, *rest)
+    assert expected[0].max() < 500  # Each sample has a way around them.
+    for function in padded:
+        masked = np.where(is_masked, np.float32(mask), logits)
+        assert_results(run(function, masked, labels, *rest), expected)
+
+
+COSTS = {
+    "sum": lambda a, b: a.sum(),
+    "mean": lambda a, b: a.mean() - b.sum(),
+    "seed from the loss": lambda a, b: (a**2).sum() / 50,
+    "seeds from each other": lambda a, b: (a * b).sum() / 50,
+}
+
+
+@pytest.mark.parametrize("cost", COSTS.values(), ids=COSTS)
+def test_gradients_of_costs(compile_each_way, cost):
+    rng = np.random.default_rng(9)
+    logits, labels = rng.normal(size=(9, 3, 5)), rng.integers(1, 5, (2, 3, 2))
+    lengths = np.array([9, 7, 8]), np.array([2, 1, 2])
+    x = torch.tensor(logits, requires_grad=True)
+    wanted = cost(
+        *(
+            functional.ctc_loss(x.log_softmax(2), *map(torch.tensor, (y, *lengths)), 0, "none")
+            for y in labels
+        )
+    )
+    expected = wanted.detach().numpy(), torch.autograd.grad(wanted, x)[0].numpy()
+    x = sg.tensor("x", [None] * 3)
+    total = cost(*(sg.nn.ctc_loss(x, y, *lengths) for y in labels))
+    for function in compile_each_way([x], [total, sg.grad(total, x)]):
+        assert_results([np.asarray(result) for result in function(logits)], expected)
+
+
+def test_one_loss_with_two_seeds(compile_each_way):
+    inputs, (losses, gradient) = ctc_graph()
+    batch = random_batch(np.random.default_rng(10), 9, 3, 5, 2)
+    expected = [in_torch(*batch[:-1], seed)[1] for seed in (batch[-1], np.ones(3))]
+    for function in compile_each_way(inputs, [gradient, sg.grad(losses.sum(), inputs[0])]):
+        assert_allclose(run(function, *batch), expected, atol=1e-4)
+
+
+def test_the_seed_costs_no_pass_over_the_gradient():
+    batch = random_batch(np.random.default_rng(11), 9, 3, 5, 2)
+    profile = sg.compile(*ctc_graph()).profile(*batch)
+    assert [step.name for step in profile.steps] == ["CtcLoss"]
+
+
+def test_derivative_of_the_gradient_by_its_seed():
+    inputs, (_, gradient) = ctc_graph()
+    batch = random_batch(np.random.default_rng(12), 9, 3, 5, 2)
+    function = sg.compile(
+        inputs, sg.grad((gradient * inputs[0]).sum(), inputs[-1]), mode="reference"
+    )
+    expected = (in_torch(*batch[:-1], np.ones(3))[1] * batch[0]).sum((0, 2))
+    assert_allclose(function(*batch), expected, atol=1e-4)
 
 
 def test_65536_samples(device):
@@ -268,4 +357,4 @@ def test_greedy_decoding(compile_each_way):
 def test_builds_for_cuda(build_for_cuda):
     graphs = [ctc_graph(), ctc_graph("float64", 1, ("uint8", "int64", "uint64")), decoding_graph()]
     inputs, outputs = ([v for graph in graphs for v in graph[side]] for side in (0, 1))
-    build_for_cuda(inputs, outputs)
+    build_for_cuda(inputs, outputs, kernels="library")
