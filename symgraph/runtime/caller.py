@@ -1,6 +1,6 @@
 """A call as far as it runs in Python: arguments by name, and access to shared variables."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from symgraph.compiler.function_graph import FunctionGraph
@@ -9,7 +9,7 @@ from symgraph.runtime.device import Device
 from symgraph.runtime.executable import Executable
 from symgraph.runtime.reference import Interpreter
 from symgraph.runtime.signature import in_order
-from symgraph.runtime.state import STATE
+from symgraph.runtime.state import STATE, Permit
 
 
 class Caller:
@@ -28,23 +28,14 @@ class Caller:
         self._open_shared = [v for v in graph.arguments if isinstance(v, Shared)]
         self._resized = graph.resized
         self._writes = bool(graph.updates or self._open_shared)
-        self._has_state = bool(graph.state or self._open_shared)
+        self.permit: Permit | None = [] if graph.state or self._open_shared else None
         self._bound_at = -1  # The generation of the storage that the engine has.
-        self._run = engine.with_shortcut(engine.run, is_single=False)
-
-    def entry(self) -> Callable[..., Any]:
-        """The quickest equivalent of `call`."""
-        if self._has_state:
-            return self.call
-        return self._engine.with_shortcut(self.call, self._is_single)
+        self._run = engine.with_shortcut(engine.run, is_single=False, permit=None)
 
     def call(self, /, *args: Any, **kwargs: Any) -> Any:
         is_in_order = not kwargs and len(args) == len(self._inputs)
         values = args if is_in_order else in_order(self._inputs, args, kwargs)
-        if not self._has_state:
-            results = self._run(*values)
-        elif self._writes or (results := STATE.read(self._run_if_bound, values)) is None:
-            results = STATE.write(self._bind_and_run, values)
+        results = self._run(*values) if self.permit is None else self._run_with_state(values)
         return results[0] if self._is_single else results
 
     def bind(self, values: Sequence[Any]) -> list[Any]:
@@ -58,15 +49,20 @@ class Caller:
             self._bound_at = STATE.generation
         return [*values, *stored]
 
-    def _run_if_bound(self, values: Sequence[Any]) -> list[Any] | None:
-        return self._run(*values) if self._bound_at == STATE.generation else None
+    def _run_with_state(self, values: Sequence[Any]) -> list[Any]:
+        if not self._writes:
+            with STATE.reading():
+                if self._bound_at == STATE.generation:
+                    return self._run_bound(values)
+        with STATE.writing():
+            return self._run_bound(self.bind(values))
 
-    def _bind_and_run(self, values: Sequence[Any]) -> list[Any]:
-        if self._open_shared or self._bound_at != STATE.generation:
-            values = self.bind(values)
+    def _run_bound(self, values: Sequence[Any]) -> list[Any]:
         results = self._run(*values)
         if self._resized:
             self._device.synchronize()  # A call that fails must change nothing.
             for variable in reversed(self._resized):
                 STATE.replace(variable, results.pop())
+        elif self.permit is not None and not self._open_shared:
+            STATE.grant(self.permit, self._writes)
         return results

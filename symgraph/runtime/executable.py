@@ -20,7 +20,7 @@ from symgraph.runtime.device_array import DeviceArray
 from symgraph.runtime.gpu_arguments import GpuView, conformed, gpu_view, hold_foreign, host_array
 from symgraph.runtime.profile import Profile, read_profile
 from symgraph.runtime.signature import about_argument, check_shapes
-from symgraph.runtime.state import STATE
+from symgraph.runtime.state import STATE, Permit
 
 
 class Statistics(NamedTuple):
@@ -102,10 +102,13 @@ class Executable:
             if self._runtime.sg_bind(self._handle, index, memory):
                 raise self._device._last_error()
 
-    def with_shortcut(self, call: Callable[..., Any], is_single: bool) -> Callable[..., Any]:
+    def with_shortcut(
+        self, call: Callable[..., Any], is_single: bool, permit: Permit | None
+    ) -> Callable[..., Any]:
         """`call`, made native for arguments that need no conversion, given by position.
 
-        It must do what `run` does for those, and keep this object alive.
+        It must do what `run` does for those, and keep this object alive. With a `permit`, it also
+        takes all calls while that is revoked.
         """
         if self._extension is None:
             return call
@@ -122,6 +125,7 @@ class Executable:
             call,
             partial(_raise_error, device, arguments),
             is_single,
+            permit,
         )
 
     def run(self, *values: Any) -> list[Any]:
@@ -188,5 +192,5 @@ class Executable:
 def _raise_error(device: Device, arguments: Sequence[Variable], arrays: Sequence[Any]) -> NoReturn:
     """For this thread's last call, which failed."""
     error = device._last_error()
-    check_shapes(arguments, [array.shape for array in arrays])  # It knows their names.
+    check_shapes(arguments, [np.shape(array) for array in arrays])  # It knows their names.
     raise error

@@ -52,7 +52,9 @@ class Function:
             else Executable(graph, options, device)
         )
         self._caller = Caller(self.inputs, graph, self._engine, device, is_single)
-        self.__call__ = self._caller.entry()
+        self.__call__ = self._engine.with_shortcut(
+            self._caller.call, is_single, self._caller.permit
+        )
         self.__wrapped__ = self._caller.call  # For `inspect.signature`.
 
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
@@ -64,7 +66,8 @@ class Function:
         if not isinstance(engine, Executable):
             raise ValueError("a function in reference mode has no steps to profile")
         values = in_order(self.inputs, args, kwargs)
-        return STATE.write(lambda values: engine.profile(self._caller.bind(values)), values)
+        with STATE.writing():
+            return engine.profile(self._caller.bind(values))
 
     @property
     def source(self) -> str:

@@ -17,7 +17,7 @@ from symgraph.graph.sizes import Expr, Substitution
 from symgraph.ops.sizes import SizeValue
 from symgraph.runtime.gpu_arguments import host_array
 from symgraph.runtime.signature import about_argument, check_shapes
-from symgraph.runtime.state import STATE
+from symgraph.runtime.state import STATE, Permit
 
 
 class Interpreter:
@@ -38,7 +38,9 @@ class Interpreter:
     def bind(self) -> None:
         """It looks up the storage of shared variables in each call."""
 
-    def with_shortcut(self, call: Callable[..., Any], is_single: bool) -> Callable[..., Any]:
+    def with_shortcut(
+        self, call: Callable[..., Any], is_single: bool, permit: Permit | None
+    ) -> Callable[..., Any]:
         return call
 
     def run(self, *given: Any) -> list[np.ndarray]:

@@ -2,8 +2,9 @@
 
 import os
 import threading
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,8 +16,14 @@ from symgraph.runtime.device import Device
 from symgraph.runtime.device_array import DeviceArray
 from symgraph.runtime.gpu_arguments import host_array
 
-Given = TypeVar("Given")
-Result = TypeVar("Result")
+# A function's leave to run natively, without asking `State`: one lock, or none if it is revoked.
+# shortcut.cpp holds that lock during a call.
+Permit = list[Any]
+
+
+class _Access(NamedTuple):
+    writes: bool
+    permit: Permit
 
 
 class State:
@@ -27,32 +34,44 @@ class State:
 
     def __init__(self) -> None:
         self.generation = 0
+        self._granted: dict[Any, _Access] = {}  # By a lock that is held while it is in use.
         self.reset_lock()
 
     def reset_lock(self) -> None:
         self._turn = threading.Lock()  # A waiting writer holds it, so readers cannot starve it.
-        self._readers: set[Any] = set()  # A lock for each, which it holds until it is done.
+        while self._granted:
+            self._granted.popitem()[1].permit.clear()
 
-    # Every training step passes here, and context managers would cost it a microsecond or two.
-    def write(self, work: Callable[[Given], Result], given: Given) -> Result:
+    @contextmanager
+    def writing(self) -> Iterator[None]:
         with self._turn:
-            if self._readers:
-                self._wait_for_readers()
-            return work(given)
+            while self._granted:  # A reader may grant a permit while this waits for it.
+                self._revoke(only_writers=False)
+            yield
 
-    def read(self, work: Callable[[Given], Result], given: Given) -> Result:
-        with (reader := threading.Lock()):
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        with (lock := threading.Lock()):
             try:
                 with self._turn:
-                    self._readers.add(reader)
-                return work(given)
+                    self._revoke(only_writers=True)
+                    self._granted[lock] = _Access(False, [])
+                yield
             finally:
-                self._readers.discard(reader)
+                self._granted.pop(lock, None)
 
-    def _wait_for_readers(self) -> None:
-        for reader in self._readers.copy():
-            with reader:
-                pass
+    def grant(self, permit: Permit, writes: bool) -> None:
+        """Pass on the access that the caller has, and is done with, until another conflicts."""
+        if not permit:
+            self._granted[lock := threading.Lock()] = _Access(writes, permit)
+            permit.append(lock)
+
+    def _revoke(self, only_writers: bool) -> None:
+        for lock, access in self._granted.copy().items():
+            if access.writes or not only_writers:
+                access.permit.clear()
+                with lock:
+                    self._granted.pop(lock, None)
 
     def replace(self, variable: Shared, storage: np.ndarray | DeviceArray) -> None:
         variable.storage = storage
@@ -70,14 +89,14 @@ os.register_at_fork(after_in_child=STATE.reset_lock)
 
 
 def get_value(variable: Shared) -> np.ndarray:
-    return STATE.read(lambda variable: np.array(variable.storage), variable)
+    with STATE.reading():
+        return np.array(variable.storage)
 
 
 def set_value(variable: Shared, value: Any) -> None:
     array = host_array(value, variable.dtype)
     require_shape(array.shape, variable.type.shape)
-
-    def store(array: np.ndarray) -> None:
+    with STATE.writing():
         storage = variable.storage
         if storage.shape != array.shape:
             STATE.replace(variable, array.copy())
@@ -85,8 +104,6 @@ def set_value(variable: Shared, value: Any) -> None:
             storage._assign(array)
         else:
             storage[...] = array
-
-    STATE.write(store, array)
 
 
 METHODS["get_value"] = get_value

@@ -18,6 +18,7 @@ import pytest
 
 import symgraph as sg
 from symgraph.runtime import shortcut
+from symgraph.runtime.caller import Caller
 from symgraph.runtime.executable import Executable
 from symgraph.runtime.state import State
 
@@ -119,6 +120,22 @@ def test_the_memory_of_a_dropped_result_is_used_again(path, gpu):
     assert len({f(x, x)._address for _ in range(20)}) == 1
 
 
+def test_memory_that_was_lent_is_used_again_only_after_the_borrower(path, gpu, monkeypatch):
+    f, x = multiply_add(gpu), sg.Device(gpu).send(np.ones(5, "float32"))
+    result, borrower, waits = f(x, x), sg.Stream(gpu), []
+    address = result._address
+    result._lend(borrower)
+    capsule = result.__dlpack__(stream=borrower.handle)
+    monkeypatch.setattr(
+        sg.Stream, "wait_for", lambda _, other: waits.append((other, f(x, x)._address == address))
+    )
+    del result
+    assert not waits and f(x, x)._address != address
+    del capsule
+    assert waits == [(borrower, False)]
+    assert f(x, x)._address == address
+
+
 def test_a_result_on_the_host_is_an_ordinary_array(path):
     x = np.array([1, 2, 3], "float32")
     view = multiply_add("cpu")(x, x)[1:]
@@ -178,20 +195,90 @@ def test_readers_never_see_half_an_update(path, device):
 def test_readers_share_the_state_and_a_writer_waits_for_them():
     state, both_inside, may_leave, order = State(), threading.Barrier(3), threading.Event(), []
 
-    def read(name):
-        both_inside.wait(60)
-        may_leave.wait(60)
-        order.append(name)
+    def read():
+        with state.reading():
+            both_inside.wait(60)
+            may_leave.wait(60)
+            order.append("reader")
+            state.grant(permit, writes=False)
 
+    def write():
+        with state.writing():
+            order.append(list(permit))
+
+    permit = []
     with ThreadPoolExecutor(3) as pool:
         for _ in range(2):
-            pool.submit(state.read, read, "reader")
+            pool.submit(read)
         both_inside.wait(60)
-        writer = pool.submit(state.write, order.append, "writer")
         with pytest.raises(TimeoutError):
-            writer.result(0.05)
+            pool.submit(write).result(0.05)
         may_leave.set()
-    assert order == ["reader", "reader", "writer"]
+    assert order == ["reader", "reader", []]
+
+
+def test_a_step_goes_native_until_another_needs_its_variables(extension, device, monkeypatch):
+    w = sg.shared(0)
+    step = sg.compile([], [], updates={w: w + 1}, device=device)
+    first, second = (sg.compile([], w + k, device=device) for k in (1, 2))
+    through_python, run = [], Caller._run_with_state
+    monkeypatch.setattr(
+        Caller, "_run_with_state", lambda *given: through_python.append(1) or run(*given)
+    )
+
+    def detours(*functions):
+        through_python.clear()
+        for function in functions:
+            function()
+        return len(through_python)
+
+    assert detours(step, step, step) == 1
+    assert w.get_value() == 3
+    assert detours(step, step) == 1
+    detours(first, second, first)
+    assert detours(first, second, w.get_value, first) == 0
+    w.set_value(10)
+    assert (detours(first, first, step), int(second())) == (2, 13)
+
+
+def test_a_thread_that_keeps_training_lets_others_in(path, device):
+    w = sg.shared(np.zeros(100_000, "float32"))
+    step, stop = sg.compile([], [], updates={w: w + 1}, device=device), threading.Event()
+
+    def train():
+        while not stop.is_set():
+            step()
+
+    with ThreadPoolExecutor(1) as pool:
+        training = pool.submit(train)
+        try:
+            while not training.done() and (seen := w.get_value())[0] < 300:
+                assert seen.min() == seen.max()
+        finally:
+            stop.set()
+    training.result()
+
+
+def test_python_numbers_are_cast_as_numpy_does(path, device):
+    dtypes = ["float32", "float64", "int32", "int64"]
+    inputs = [sg.scalar(dtype, dtype) for dtype in dtypes]
+    f = sg.compile(inputs, inputs, device=device)
+    for numbers in [(0.1, 0.1, -(2**31), -(2**63)), (1e300, -np.inf, 2**31 - 1, 2**63 - 1)]:
+        with np.errstate(over="ignore"):
+            expected = [np.array(n).astype(dtype) for n, dtype in zip(numbers, dtypes, strict=True)]
+        assert [result.item() for result in f(*numbers)] == [value.item() for value in expected]
+    with pytest.raises(ValueError, match=r"argument 'x': expected shape \(n,\), got \(\)"):
+        multiply_add(device)(1.0, 2.0)
+
+
+def test_python_numbers_that_do_not_fit_raise(device):
+    small, large = sg.scalar("small", "int32"), sg.scalar("large", "int64")
+    f = sg.compile([small, large], small + large, device=device)
+    for numbers in [(2**31, 0), (0, 2**63)]:
+        with pytest.raises(OverflowError, match="does not fit"):
+            f(*numbers)
+    with pytest.raises(TypeError, match="float64 values cannot be used as int32"):
+        f(1.0, 0)
 
 
 def test_values_that_are_set_or_moved_between_calls_are_seen(path, device, send):

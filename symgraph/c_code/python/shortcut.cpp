@@ -45,6 +45,7 @@ struct Shortcut {
   PyObject* otherwise;  // Takes the calls that this cannot.
   PyObject* fail;       // Raises the error, given the arguments of a call that failed.
   int is_single;        // It returns its one result, not a list.
+  PyObject* permit;     // For the shared variables, as in state.py; None if it needs none.
   unsigned forks;
   Py_ssize_t offsets[FIELDS];
 
@@ -55,6 +56,7 @@ struct Shortcut {
 };
 
 PyTypeObject* memory_type;
+PyObject *acquire_name, *release_name;
 unsigned forks = 0;  // Between the process that loaded this file and the present one.
 
 // Arguments. Each function returns whether the value is ready, and raises nothing.
@@ -74,6 +76,29 @@ bool take_from_host(PyArrayObject* array, PyObject* dtype, sg_array& argument) {
   return true;
 }
 
+// A scalar has no shape, so that is where its value is put.
+template <class T> bool take_scalar(T value, sg_array& argument) {
+  argument.data = memcpy(argument.shape, &value, sizeof value);
+  argument.on_device = false, argument.rank = 0;
+  return true;
+}
+
+// Only the common cases: a rate, an index or a size.
+bool take_number(PyObject* number, PyObject* dtype, sg_array& argument) {
+  const int type = ((PyArray_Descr*)dtype)->type_num;
+  if (PyFloat_CheckExact(number)) {
+    const double value = PyFloat_AS_DOUBLE(number);
+    if (type == NPY_FLOAT64) return take_scalar(value, argument);
+    return type == NPY_FLOAT32 && take_scalar(float(value), argument);
+  }
+  if (!PyLong_CheckExact(number)) return false;
+  int overflows;
+  const int64_t value = PyLong_AsLongAndOverflow(number, &overflows);
+  if (overflows) return false;
+  if (type == NPY_INT64) return take_scalar(value, argument);
+  return type == NPY_INT32 && value == int32_t(value) && take_scalar(int32_t(value), argument);
+}
+
 bool take_from_gpu(const Shortcut& self, PyObject* array, PyObject* dtype, sg_array& argument) {
   for (int which = 0; which < FIELDS; which++)
     if (!self.field(array, Field(which))) return false;
@@ -90,17 +115,17 @@ bool take_from_gpu(const Shortcut& self, PyObject* array, PyObject* dtype, sg_ar
   return !self.runtime.check_call(self.runtime.ordinal, call);
 }
 
+bool take(const Shortcut& self, PyObject* value, Py_ssize_t position, sg_array& argument) {
+  PyObject* dtype = PyTuple_GET_ITEM(self.argument_dtypes, position);
+  if (PyArray_CheckExact(value)) return take_from_host((PyArrayObject*)value, dtype, argument);
+  if (!Py_IS_TYPE(value, self.device_array)) return take_number(value, dtype, argument);
+  return PyTuple_GET_ITEM(self.may_be_on_gpu, position) == Py_True &&
+         take_from_gpu(self, value, dtype, argument);
+}
+
 bool take_all(const Shortcut& self, PyObject* values, sg_array* arguments) {
-  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(values); i++) {
-    PyObject* value = PyTuple_GET_ITEM(values, i);
-    PyObject* dtype = PyTuple_GET_ITEM(self.argument_dtypes, i);
-    const bool is_ready = PyArray_CheckExact(value)
-                              ? take_from_host((PyArrayObject*)value, dtype, arguments[i])
-                              : Py_IS_TYPE(value, self.device_array) &&
-                                    PyTuple_GET_ITEM(self.may_be_on_gpu, i) == Py_True &&
-                                    take_from_gpu(self, value, dtype, arguments[i]);
-    if (!is_ready) return false;
-  }
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(values); i++)
+    if (!take(self, PyTuple_GET_ITEM(values, i), i, arguments[i])) return false;
   return true;
 }
 
@@ -163,11 +188,31 @@ PyObject* wrap_all(const Shortcut& self, const sg_array* results, uint64_t call)
 
 // The call.
 
+// Takes the permit's lock, unless that is revoked or in use. Returns it, or else null.
+PyObject* acquire(PyObject* permit) {
+  if (!PyList_GET_SIZE(permit)) return nullptr;
+  PyObject* lock = PyList_GET_ITEM(permit, 0);
+  PyObject* answer = PyObject_CallMethodOneArg(lock, acquire_name, Py_False);
+  if (answer) Py_DECREF(answer);
+  else PyErr_Clear();
+  return answer == Py_True ? Py_NewRef(lock) : nullptr;
+}
+
+void release(PyObject* lock) {
+  Py_XDECREF(PyObject_CallMethodNoArgs(lock, release_name));
+  Py_DECREF(lock);
+}
+
 PyObject* run(const Shortcut& self, PyObject* values, sg_array* arguments, sg_array* results) {
+  PyObject* lock = nullptr;
+  if (!take_all(self, values, arguments) ||
+      (self.permit != Py_None && !(lock = acquire(self.permit))))
+    return PyObject_Call(self.otherwise, values, nullptr);
   uint64_t call = 0;
   PyThreadState* thread = PyEval_SaveThread();  // Even a launch waits if the GPU's queue is full.
   const int status = self.runtime.call(self.function, arguments, results, &call);
   PyEval_RestoreThread(thread);
+  if (lock) release(lock);
   return status ? PyObject_CallOneArg(self.fail, values) : wrap_all(self, results, call);
 }
 
@@ -179,9 +224,7 @@ PyObject* call_shortcut(Shortcut* self, PyObject* values, PyObject* named) {
   // Each call has its own, since other threads run meanwhile.
   sg_array* arrays = PyMem_New(sg_array, count + PyTuple_GET_SIZE(self->result_dtypes));
   if (!arrays) return PyErr_NoMemory();
-  PyObject* result = take_all(*self, values, arrays)
-                         ? run(*self, values, arrays, arrays + count)
-                         : PyObject_Call(self->otherwise, values, named);
+  PyObject* result = run(*self, values, arrays, arrays + count);
   PyMem_Free(arrays);
   return result;
 }
@@ -208,12 +251,12 @@ PyObject* new_shortcut(PyTypeObject* type, PyObject* given, PyObject*) {
   if (!self) return nullptr;
   self->given = Py_NewRef(given), self->forks = forks;
   Runtime& runtime = self->runtime;
-  if (!PyArg_ParseTuple(given, "(iO&O&O&)O&O!O!O!OO!OOp", &runtime.ordinal, read_address,
+  if (!PyArg_ParseTuple(given, "(iO&O&O&)O&O!O!O!OO!OOpO", &runtime.ordinal, read_address,
                         &runtime.call, read_address, &runtime.check_call, read_address,
                         &runtime.release, read_address, &self->function, &PyTuple_Type,
                         &self->argument_dtypes, &PyTuple_Type, &self->result_dtypes, &PyTuple_Type,
                         &self->may_be_on_gpu, &self->gpu, &PyType_Type, &self->device_array,
-                        &self->otherwise, &self->fail, &self->is_single) ||
+                        &self->otherwise, &self->fail, &self->is_single, &self->permit) ||
       !find_fields(*self))
     Py_CLEAR(self);
   return (PyObject*)self;
@@ -265,7 +308,9 @@ PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_shortcut", nullptr, -1};
 }  // namespace
 
 PyMODINIT_FUNC PyInit__shortcut() {
-  if (_import_array() || !(memory_type = (PyTypeObject*)PyType_FromSpec(&memory_spec)))
+  if (_import_array() || !(memory_type = (PyTypeObject*)PyType_FromSpec(&memory_spec)) ||
+      !(acquire_name = PyUnicode_InternFromString("acquire")) ||
+      !(release_name = PyUnicode_InternFromString("release")))
     return nullptr;
   pthread_atfork(nullptr, nullptr, [] { forks++; });
   PyObject* module = PyModule_Create(&definition);
