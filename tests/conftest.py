@@ -83,7 +83,7 @@ def build_for_cuda(pytestconfig):
         outputs = outputs if isinstance(outputs, (list, tuple)) else [outputs]
         graph = prepare(inputs, outputs, updates, givens)
         module = build_module(graph, Options(**options), Target("cuda", 90))
-        assert (module.folder / "kernels.cubin").read_bytes().startswith(b"\x7fELF")
+        assert (module.folder / "kernels0.cubin").read_bytes().startswith(b"\x7fELF")
         return module
 
     return build

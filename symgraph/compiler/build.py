@@ -1,7 +1,8 @@
 """Finds a function's native module in the cache, or builds it."""
 
+import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from symgraph.compiler.options import Options, Target
 from symgraph.compiler.passes import scheduled
 from symgraph.compiler.toolchain import Library
 from symgraph.ops.c_op import C_CODE
+
+_PART_LENGTH = 6000  # Of source that takes NVRTC a few times as long as starting a program does.
 
 
 @dataclass(frozen=True)
@@ -66,35 +69,63 @@ def cached_library(
 
 def build_module(graph: FunctionGraph, options: Options, target: Target) -> Module:
     tools = [toolchain.host_identity(), target.is_gpu and _library("nvrtc").identity]
-    key = digest([*tools, *module_fingerprint(graph, options, target)])
-    # Which libraries a module needs is known only once it is built, so its entry lists them,
-    # and a change in any of them leads to another entry.
-    while found := cache.find(key):
-        folder, notes = found
-        libraries = [_library(name).identity for name in notes["libraries"]]
-        if libraries == list(notes["libraries"].values()):
-            return Module(folder, build_runtime(target.device), frozenset(notes["on_host"]))
-        key = digest([key, libraries])
-
     with ThreadPoolExecutor() as pool:
         runtime = pool.submit(build_runtime, target.device)
-        program = scheduled(graph, options, target)
-        source = print_module(program, graph.origins, target, options)
-        linked = [_library(name) for name in source.libraries]
-        on_host = sorted(program.graph.scalars.values())
+        key, found = _look_up(digest([*tools, *module_fingerprint(graph, options, target)]))
+        folder, notes = found or _build_entry(key, graph, options, target, pool)
+        return Module(folder, runtime.result(), frozenset(notes["on_host"]))
 
-        def fill(folder: Path) -> Any:
-            (folder / "constants.bin").write_bytes(constant_data(program))
-            (folder / HOST_FILE).write_text(source.host, "utf-8", "surrogateescape")
-            flags = toolchain.PLAIN_FLAGS if target.is_gpu else toolchain.NUMERIC_FLAGS
-            host = pool.submit(
-                toolchain.compile_library, Path(HOST_FILE), folder / "module.so", flags, linked
-            )
-            if source.device is not None and target.architecture is not None:
-                (folder / DEVICE_FILE).write_text(source.device, "utf-8", "surrogateescape")
-                code = nvidia.compile_kernels(source.device, DEVICE_FILE, target.architecture)
-                (folder / "kernels.cubin").write_bytes(code)
-            host.result()
-            return {"libraries": {lib.name: lib.identity for lib in linked}, "on_host": on_host}
 
-        return Module(cache.create(key, fill), runtime.result(), frozenset(on_host))
+def _look_up(key: str) -> tuple[str, tuple[Path, Any] | None]:
+    """The key that the module has with the present libraries, and its entry if there is one.
+
+    Which libraries a module needs is known only once it is built, so its entry lists them, and a
+    change in any of them leads to another entry.
+    """
+    while found := cache.find(key):
+        _, notes = found
+        libraries = [_library(name).identity for name in notes["libraries"]]
+        if libraries == list(notes["libraries"].values()):
+            break
+        key = digest([key, libraries])
+    return key, found
+
+
+def _build_entry(
+    key: str, graph: FunctionGraph, options: Options, target: Target, pool: Executor
+) -> tuple[Path, Any]:
+    program = scheduled(graph, options, target)
+    source = print_module(program, graph.origins, target, options)
+    libraries = [_library(name) for name in source.libraries]
+    notes = {
+        "libraries": {library.name: library.identity for library in libraries},
+        "on_host": sorted(program.graph.scalars.values()),
+    }
+
+    def fill(folder: Path) -> Any:
+        (folder / "constants.bin").write_bytes(constant_data(program))
+        (folder / HOST_FILE).write_text(source.host, "utf-8", "surrogateescape")
+        flags = toolchain.PLAIN_FLAGS if target.is_gpu else toolchain.NUMERIC_FLAGS
+        host = pool.submit(
+            toolchain.compile_library, Path(HOST_FILE), folder / "module.so", flags, libraries
+        )
+        if source.device is not None and target.architecture is not None:
+            _build_device_code(folder, source.device, target.architecture)
+        host.result()
+        return notes
+
+    return cache.create(key, fill), notes
+
+
+def _build_device_code(folder: Path, source: str, architecture: int) -> None:
+    """Deals the kernels out to several NVRTC programs, which compile at the same time."""
+    (folder / DEVICE_FILE).write_text(source, "utf-8", "surrogateescape")
+    parts = min(len(os.sched_getaffinity(0)), 1 + len(source) // _PART_LENGTH)
+
+    def compile_part(part: int) -> bytes:
+        choice = f"#define SG_IN_PART(number) (number % {parts} == {part})\n#line 1\n"
+        return nvidia.compile_kernels(choice + source, DEVICE_FILE, architecture)
+
+    with ThreadPoolExecutor(parts) as pool:
+        for part, code in enumerate(pool.map(compile_part, range(parts))):
+            (folder / f"kernels{part}.cubin").write_bytes(code)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import re
 import threading
@@ -91,6 +92,11 @@ class Device:
         if self.is_gpu and self._loaded is not None:
             self._invoke("sg_synchronize")
             self._release_finished()
+
+    def _wake(self) -> None:
+        """Start a GPU's context, which takes long and does not need the native runtime."""
+        if self.is_gpu and self._loaded is None:
+            ctypes.CDLL(str(nvidia_library("cudart").path)).cudaSetDevice(self._ordinal)
 
     def _runtime(self, path: Path | None = None) -> Any:
         """The native runtime. A process keeps the first, since that owns the device's state."""

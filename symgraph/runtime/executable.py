@@ -42,6 +42,7 @@ class Executable:
     def __init__(self, graph: FunctionGraph, options: Options, device: Device) -> None:
         with ThreadPoolExecutor() as pool:
             extension = pool.submit(shortcut.extension)
+            pool.submit(device._wake)
             self.module = build_module(graph, options, device._target)
         self._extension = extension.result()
         self._graph, self._device = graph, device

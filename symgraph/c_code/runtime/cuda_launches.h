@@ -1,8 +1,7 @@
 // A module's kernels. A launch is queued, captured, or patched into a graph that was captured.
 #pragma once
 
-#include "cuda_memory.h"
-#include "instance.h"
+#include "cuda_code.h"
 
 namespace sg {
 
@@ -23,11 +22,7 @@ class Launches {
     cudaGraphNode_t node;
   };
 
-  Launches(const std::string& file, cudaStream_t stream) : code_(read_file(file)), mode_{stream} {
-    SG_REQUIRE(
-        cudaLibraryLoadData(&library_, code_.data(), nullptr, nullptr, 0, nullptr, nullptr, 0));
-  }
-  ~Launches() { cudaLibraryUnload(library_); }
+  Launches(const std::string& folder, cudaStream_t stream) : code_(folder), mode_{stream} {}
 
   cudaStream_t stream() const { return mode_.stream; }
 
@@ -35,7 +30,7 @@ class Launches {
     const dim3 blocks(grid.blocks.x, grid.blocks.y, grid.blocks.z);
     const dim3 threads(grid.threads.x, grid.threads.y, grid.threads.z);
     if (!blocks.x || !blocks.y || !blocks.z) return;
-    const cudaKernel_t kernel = kernel_named(name);
+    const cudaKernel_t kernel = code_.kernel_named(name);
     if (mode_.patched)
       return patch({kernel, blocks, threads, unsigned(grid.shared_bytes), arguments, nullptr});
     require(cudaLaunchKernel(kernel, blocks, threads, arguments, grid.shared_bytes, mode_.stream),
@@ -76,12 +71,6 @@ class Launches {
     Mode &mode, outer;
   };
 
-  cudaKernel_t kernel_named(const char* name) {
-    cudaKernel_t& kernel = kernels_[name];
-    if (!kernel) require(cudaLibraryGetKernel(&kernel, library_, name), name);
-    return kernel;
-  }
-
   void patch(const cudaKernelNodeParams& parameters) {
     const size_t position = mode_.launches++;
     const std::vector<Node>& nodes = *mode_.nodes;
@@ -91,9 +80,7 @@ class Launches {
           cudaGraphExecKernelNodeSetParams(mode_.patched, nodes[position].node, &parameters));
   }
 
-  const std::string code_;  // The driver may load it lazily.
-  cudaLibrary_t library_ = nullptr;
-  std::unordered_map<const char*, cudaKernel_t> kernels_;  // By the address of the name.
+  DeviceCode code_;
   Mode mode_;
 };
 

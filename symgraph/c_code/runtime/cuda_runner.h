@@ -36,7 +36,7 @@ class Runner : public Backend {
   Runner(Instance& instance, const std::string& folder)
       : instance_(instance),
         device_(instance.device),
-        launches_(folder + "/kernels.cubin", device_.compute_stream()),
+        launches_(folder, device_.compute_stream()),
         arguments_(instance) {}
 
   FaultRecord* fault_record() override { return device_.faults; }
