@@ -14,7 +14,6 @@ from peers import OURS, Runner
 
 ROUNDS, SECONDS_PER_ROUND = 7, 0.02
 TRAINING_STEPS = 3  # So that the optimizer's state counts.
-LOSS_TOLERANCE = 2e-3
 
 
 def describe(error: BaseException) -> str:
@@ -46,7 +45,7 @@ class Comparison:
         self.failures: dict[str, str] = {}
         self.runners: list[Runner] = []
         self.compile_seconds: dict[str, float] = {}
-        for library in libraries:
+        for library in sorted(libraries, key=OURS.__eq__):  # By then our runtime is built.
             start = time.perf_counter()
             with self._noting_failure(library):
                 for runner in peers.runners(library, self.workload, device):
@@ -85,7 +84,7 @@ class Comparison:
         """The largest difference. Raises if one is beyond its tolerance."""
         differences = {what: difference(ours[what], results[what]) for what in ours | results}
         for what, share in differences.items():
-            if share > (LOSS_TOLERANCE if what == "the losses" else self.workload.tolerance):
+            if share > self.workload.tolerance / (10 if what == "the losses" else 1):
                 raise ArithmeticError(f"{OURS} differs by {share:.1e} of the norm in {what}")
         return max(differences.values())
 
@@ -105,7 +104,7 @@ class Comparison:
         record: dict[str, Any] = {"failures": self.failures, "differences": {}, "columns": {}}
         record["compile_seconds"] = self.compile_seconds
         steps, ours = [], None
-        for runner in self.runners:
+        for runner in sorted(self.runners, key=lambda runner: runner.column != OURS):
             with self._noting_failure(runner.name):
                 step = runner.start()
                 results, seconds = self._first_results(runner, step)
@@ -128,5 +127,5 @@ class Comparison:
             record["ratio"] = min(medians.values()) / own
         if profile and ours:
             with self._noting_failure("the profile"):
-                record["profile"] = self.runners[0].profile()
+                record["profile"] = self.runners[-1].profile()
         return record

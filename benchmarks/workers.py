@@ -9,6 +9,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from measure import Comparison, describe
+from peers import OURS
 
 _compiled: dict[str, Comparison] = {}  # In a worker
 
@@ -50,7 +51,9 @@ def records(
             idle.put(worker)
         return worker
 
-    with ThreadPoolExecutor(jobs) as threads:  # The last are the slowest, so they start first.
+    with ThreadPoolExecutor(jobs) as threads, new_worker() as runtime_builder:
+        runtime_builder.submit(_compile, "call", device, [OURS])  # Else each worker builds it.
+        # The last are the slowest, so they start first.
         homes = {name: threads.submit(compile_on_idle_worker, name) for name in reversed(names)}
     for name in names:
         try:

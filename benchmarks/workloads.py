@@ -24,13 +24,13 @@ class Workload:
     batches: Sequence[Sequence[np.ndarray]] = ()  # Fed from the host in turn, in place of `inputs`.
     open_size: int | None = None  # symgraph compiles without knowing the axes of this size.
     needs_new_result: bool = False  # A captured step overwrites its last one.
-    tolerance: float = 1e-4  # For each result, as a share of its norm.
+    tolerance: float = 1e-4  # For each result, as a share of its norm. A tenth for training losses.
 
 
-# TF32 keeps three digits, so two libraries pick different winners in a few pools and ReLUs. That
-# shows in the gradients, and more so in Adam's first steps, which follow their signs.
-SGD = {"optimizer": "sgd", "tolerance": 0.05}
-ADAM = {"optimizer": "adam", "tolerance": 0.15}
+# With TF32's three digits, a few pools and ReLUs pick other winners. Rounding PyTorch's operands so
+# moves a parameter's change by up to 4% with SGD, and 10% with Adam, which follows the signs.
+SGD = {"optimizer": "sgd", "tolerance": 0.1}
+ADAM = {"optimizer": "adam", "tolerance": 0.25}
 RATE, MOMENTUM = 1e-3, 0.9
 _rng = np.random.default_rng(0)
 

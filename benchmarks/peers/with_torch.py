@@ -2,39 +2,52 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import cycle, product
+from itertools import chain, cycle, product
 from types import SimpleNamespace
 from typing import Any
 
-os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")  # Our workers fill the cores already.
+os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4")  # For each of our many workers
 
 import numpy as np
 import torch
 from torch.nn import functional
+from torch.optim.adam import adam
+from torch.optim.sgd import sgd
 from workloads import MOMENTUM, RATE, Workload
 
 from peers import Runner, sample
 
 torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = True
 torch.autograd.set_multithreading_enabled(False)  # Saves two changes of thread a step.
-torch._dynamo.config.recompile_limit = (
-    64  # Variants share code, and past the limit it runs eagerly.
-)
+torch._dynamo.config.recompile_limit = 64  # Variants share code. Past the limit it runs eagerly.
 
 
 @cache
-def _lengths(batch: int, length: int, device: torch.device) -> torch.Tensor:
-    return torch.full((batch,), length, dtype=torch.int32, device=device)
+def _lengths(batch: int, length: int) -> torch.Tensor:
+    return torch.full((batch,), length, dtype=torch.int32, device="cuda")
 
 
 @torch.compiler.disable
 def _ctc(log_p: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
     """cuDNN's CTC, which takes flat int32 labels: on the host, or for capture on the device."""
-    lengths = [_lengths(len(labels), n, labels.device) for n in (len(log_p), labels.shape[1])]
+    (batch, length), frames, flat = labels.shape, len(log_p), labels.flatten()
     if labels.is_cuda:
-        op = torch.ops.aten._cudnn_ctc_loss.Tensor
-        return op(log_p, labels.flatten(), *lengths, 0, True, False)[0]
-    return functional.ctc_loss(log_p, labels.flatten(), *lengths, reduction="none")
+        lengths = _lengths(batch, frames), _lengths(batch, length)
+        return torch.ops.aten._cudnn_ctc_loss.Tensor(log_p, flat, *lengths, 0, True, False)[0]
+    # Lengths in tensors, even on the host, cost 250 us more than in lists.
+    return functional.ctc_loss(log_p, flat, [frames] * batch, [length] * batch, reduction="none")
+
+
+def _sgd(params: Any, gradients: Any, state: Any, **how: bool) -> None:
+    plain = {"weight_decay": 0, "dampening": 0, "nesterov": False, "maximize": False}
+    sgd(params, gradients, *state, lr=RATE, momentum=MOMENTUM, **plain, **how)
+
+
+def _adam(params: Any, gradients: Any, state: Any, **how: bool) -> None:
+    means, powers, counts = state
+    plain = {"weight_decay": 0, "amsgrad": False, "maximize": False, "capturable": True}
+    rates = {"lr": RATE, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
+    adam(params, gradients, means, powers, [], counts, **rates, **plain, **how)
 
 
 _CORE = "amax", "exp", "log", "prelu", "relu", "sigmoid", "sqrt", "tanh"
@@ -78,10 +91,17 @@ class TorchRunner(Runner):
             x = x.to(memory_format=torch.channels_last)
         return x.requires_grad_()
 
+    def _update(self) -> Callable[[Any, Any, Any], None]:
+        """The optimizer: PyTorch's fused kernel, or a compiled one, which is faster still."""
+        update = _sgd if self.workload.optimizer == "sgd" else _adam
+        if self.is_compiled:
+            return partial(torch.compile(update, dynamic=False), foreach=True)
+        return partial(update, fused=True)
+
     def _step(self) -> Callable[..., Any]:
         """A step from fresh parameters, as a function of the inputs."""
         workload = self.workload
-        params = self.params = [self._param(param) for param in workload.params]
+        params = [self._param(param) for param in workload.params]
         function = workload.function
         function = torch.compile(function, dynamic=False) if self.is_compiled else function
         forward = partial(function, LIB, *params)
@@ -91,18 +111,23 @@ class TorchRunner(Runner):
             y = forward(*inputs)
             return [y.detach(), *torch.autograd.grad(y, params, seed)]
 
+        if not workload.optimizer:
+            return differentiate if params else forward
+
+        self.params, update = [param.detach() for param in params], self._update()
+        self.state = [[torch.zeros_like(param) for param in params]]
+        if workload.optimizer == "adam":
+            self.state += [[torch.zeros_like(p) for p in params], [p.new_zeros(()) for p in params]]
+
         def train(*inputs: torch.Tensor) -> torch.Tensor:
-            self.optimizer.zero_grad()
+            for param in params:
+                param.grad = None
             loss = forward(*inputs)
             loss.backward()
-            self.optimizer.step()
+            update(self.params, [param.grad for param in params], self.state)
             return loss.detach()
 
-        if workload.optimizer == "sgd":
-            self.optimizer: Any = torch.optim.SGD(params, RATE, MOMENTUM, fused=True)
-        elif workload.optimizer:
-            self.optimizer = torch.optim.Adam(params, RATE, fused=True, capturable=self.is_captured)
-        return train if workload.optimizer else differentiate if params else forward
+        return train
 
     def _captured(self, step: Callable[[], Any]) -> Callable[[], Any]:
         side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
@@ -114,9 +139,9 @@ class TorchRunner(Runner):
             results = step()
         if self.workload.optimizer:  # Undo the warm-up.
             for param, start in zip(self.params, self.workload.params, strict=True):
-                param.detach().copy_(torch.from_numpy(start))
-                for value in self.optimizer.state[param].values():
-                    value.zero_()
+                param.copy_(torch.from_numpy(start))
+            for value in chain(*self.state):
+                value.zero_()
 
         def replay(keeps_alive: Any = step) -> Any:
             graph.replay()
@@ -129,7 +154,6 @@ class TorchRunner(Runner):
         # choices apart from the others, so those made here are not used later.
         torch.backends.cudnn.benchmark, torch.backends.cudnn.deterministic = False, True
         self.wait(self._step()(*map(self._send, self.workload.inputs)))
-        self.params = []
         torch.cuda.empty_cache()
 
     def start(self) -> Callable[[], Any]:
@@ -137,10 +161,8 @@ class TorchRunner(Runner):
         torch.backends.cudnn.benchmark = not self.workload.batches  # It searches for each shape.
         step = self._step()
         if self.workload.batches:
-            pinned = torch.Tensor.pin_memory if self.device == "cuda" else torch.clone
-            batches = cycle(
-                [[pinned(torch.as_tensor(x)) for x in b] for b in self.workload.batches]
-            )
+            pin = torch.Tensor.pin_memory if self.device == "cuda" else torch.clone
+            batches = cycle([[pin(torch.as_tensor(x)) for x in b] for b in self.workload.batches])
             return lambda: step(*map(self._send, next(batches)))
         resident = partial(step, *map(self._send, self.workload.inputs))
         return self._captured(resident) if self.is_captured else resident
@@ -164,7 +186,6 @@ def runners(workload: Workload, device: str) -> Iterator[Runner]:
     may_compile = not workload.batches
     may_capture = may_compile and device == "cuda" and not workload.needs_new_result
     has_filters = bool(workload.optimizer) and any(param.ndim == 4 for param in workload.params)
-    for choices in product(
-        *(sorted({False, may}) for may in (may_compile, may_capture, has_filters))
-    ):
+    options = ([False, True] if may else [False] for may in (may_compile, may_capture, has_filters))
+    for choices in product(*options):
         yield TorchRunner(workload, device, *choices)
