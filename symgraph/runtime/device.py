@@ -94,9 +94,11 @@ class Device:
             self._release_finished()
 
     def _wake(self) -> None:
-        """Start a GPU's context, which takes long and does not need the native runtime."""
+        """Do the slow parts of a first use that need no runtime, while that is being built."""
         if self.is_gpu and self._loaded is None:
-            ctypes.CDLL(str(nvidia_library("cudart").path)).cudaSetDevice(self._ordinal)
+            cudart = ctypes.CDLL(str(nvidia_library("cudart").path))
+            cudart.cudaSetDevice(self._ordinal)  # It starts the context.
+        native.interface()
 
     def _runtime(self, path: Path | None = None) -> Any:
         """The native runtime. A process keeps the first, since that owns the device's state."""

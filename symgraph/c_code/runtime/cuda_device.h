@@ -1,6 +1,7 @@
 // One GPU: its compute stream, its memory, and the sticky record of the first fault.
 #pragma once
 
+#include <atomic>
 #include <cstring>
 #include <map>
 #include <optional>
@@ -106,11 +107,13 @@ class Device {
     fault_.reset();
     const std::lock_guard<std::mutex> lock(failures_mutex_);
     failures_[calls_] = {call_of(*seen_, calls_), error};
+    last_failure_ = calls_;
     throw error;
   }
 
   // Needs no `Use`, so it never waits for a call.
   void check_call(uint64_t call) {
+    if (!call || call > last_failure_) return;
     const std::lock_guard<std::mutex> lock(failures_mutex_);
     const auto found = failures_.lower_bound(call);
     if (found != failures_.end() && found->second.first <= call) throw found->second.second;
@@ -167,6 +170,7 @@ class Device {
   FaultRecord* seen_ = nullptr;
   std::optional<Error> fault_;  // Seen, and not yet reported.
   uint64_t calls_ = 0;
+  std::atomic<uint64_t> last_failure_ = 0;
   std::mutex failures_mutex_;
   std::map<uint64_t, std::pair<uint64_t, Error>> failures_;  // By last call: the first, and why.
   bool may_have_fault_ = false;

@@ -1,0 +1,39 @@
+"""A module's kernels are compiled as several programs."""
+
+import os
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import symgraph as sg
+from symgraph.compiler import build
+
+
+@pytest.fixture(autouse=True)
+def three_parts(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(3))
+    monkeypatch.setattr(build, "_PART_LENGTH", 1)
+
+
+def outputs_of(lib, x):
+    """Several generated kernels, and some from section files."""
+    return [x[:3] + 13, x[1:].sum(), x[::2] * x.max(), lib.cumsum(x), lib.argsort(x)]
+
+
+def test_each_kernel_is_in_one_part(build_for_cuda):
+    x = sg.tensor("x", (13,))
+    module = build_for_cuda([x], outputs_of(sg, x))
+    parts = [path.read_bytes() for path in module.folder.glob("*.cubin")]
+    kernels = [set(re.findall(rb"\0\.text\.(\w+)", part)) for part in parts]
+    assert len(parts) == 3 and all(kernels)
+    assert sum(map(len, kernels)) == len(set().union(*kernels))
+
+
+def test_kernels_are_found_in_all_parts(gpu):
+    x, values = sg.tensor("x", (13,)), np.arange(13, 0, -1, dtype="float32")
+    f = sg.compile([x], outputs_of(sg, x), device=gpu)
+    assert len(list(Path(f.files[0]).glob("*.cubin"))) == 3
+    for result, expected in zip(f(values), outputs_of(np, values), strict=True):
+        np.testing.assert_array_equal(result, expected)
