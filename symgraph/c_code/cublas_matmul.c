@@ -2,6 +2,8 @@
 
 #section support_code
 
+#include <stdio.h>
+
 namespace sg {
 inline int check(cublasStatus_t status, const char* what) {
   if (status == CUBLAS_STATUS_SUCCESS) return 0;
@@ -54,13 +56,22 @@ struct Plan {
       if (describe(i, *arrays[i], type)) return 1;
     if (batch > chunk && expect_alignment(is_double ? 8 : 4)) return 1;
 
+    constexpr int most = 6;
+    cublasLtMatmulHeuristicResult_t ranked[most];
     int found = 0;
     if (!handle()) return 1;
     SG_CHECK(cublasLtMatmulAlgoGetHeuristic(handle(), product, layouts[1], layouts[0], layouts[2],
-                                            layouts[2], preference, 1, &choice, &found));
+                                            layouts[2], preference, most, ranked, &found));
     if (!found) return sg::error(sg::RuntimeError, "cuBLASLt has no algorithm for these sizes");
-    sg::request_workspace(choice.workspaceSize);
-    return 0;
+    char problem[80];
+    snprintf(problem, sizeof problem, "matmul: cuBLASLt %zu, ranks %d %d, transposed %d %d",
+             cublasLtGetVersion(), a.rank, b.rank, transpose_a, transpose_b);
+    // A place in the ranking means nothing for other sizes.
+    return sg::prepare_fastest(problem, found, /*carries_over=*/false, [&](int place) {
+             choice = ranked[place];
+             sg::request_workspace(choice.workspaceSize);
+             return sg::Preparation::ready;
+           }) == sg::Preparation::failed;
   }
 
   int describe(int i, const sg::Array& array, cudaDataType_t type) {

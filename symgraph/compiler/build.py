@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from symgraph.compiler import cache, nvidia, toolchain
-from symgraph.compiler.fingerprint import digest, module_fingerprint, runtime_sources
+from symgraph.compiler.fingerprint import digest, module_fingerprint, own_sources, runtime_sources
 from symgraph.compiler.function_graph import FunctionGraph
 from symgraph.compiler.memory import constant_data
 from symgraph.compiler.module_source import DEVICE_FILE, HOST_FILE, print_module
@@ -38,6 +38,11 @@ def _library(name: str) -> Library:
     if name in nvidia.HEADERS:
         return nvidia.nvidia_library(name)
     return toolchain.openblas() if name == "blas" else Library(name)
+
+
+def tuning_folder() -> Path:
+    """Where the runtime keeps the fastest algorithms. Other sources may number them otherwise."""
+    return cache.cache_root() / f"tuning-{own_sources()}"
 
 
 def build_runtime(device: str) -> Path:

@@ -40,7 +40,7 @@ def runtime_sources() -> str:
 
 
 @cache
-def _own_sources() -> str:
+def own_sources() -> str:
     def files(folder: str | Path) -> Iterator[Any]:
         for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
             if entry.is_file():
@@ -54,7 +54,7 @@ def _own_sources() -> str:
 
 def module_fingerprint(graph: FunctionGraph, options: Options, target: Target) -> Iterator[Any]:
     """Names and source lines are left out: Python supplies those of the present graph."""
-    yield from (_own_sources(), np.__version__, target, options.deterministic, options.disable)
+    yield from (own_sources(), np.__version__, target, options.deterministic, options.disable)
     yield options.kernels
     yield list(RULES)
     yield from _structure(graph)

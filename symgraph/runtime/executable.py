@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from symgraph.compiler.build import build_module
+from symgraph.compiler.build import build_module, tuning_folder
 from symgraph.compiler.function_graph import FunctionGraph
 from symgraph.compiler.options import KERNELS, Options
 from symgraph.graph import Variable
@@ -34,6 +34,7 @@ class Statistics(NamedTuple):
     arena_bytes: int = 0
     device_bytes: int = 0  # What all functions and arrays hold on the GPU, idle blocks included.
     peak_device_bytes: int = 0
+    tunings: int = 0  # Operations whose algorithms were timed, as the cache had no choice yet.
 
 
 class Executable:
@@ -72,6 +73,7 @@ class Executable:
         ]
         strings = [ffi.new("char[]", text.encode(errors="replace")) for text in texts]
         origins = ffi.new("char*[]", strings)
+        tuning = ffi.new("char[]", os.fsencode(tuning_folder()))
         given = {
             "device": self._device._ordinal,
             "allow_tf32": options.precision == "tf32",
@@ -81,6 +83,7 @@ class Executable:
             "workspace_limit": min(options.workspace_limit or 0, 2**63),
             "origins": origins,
             "origin_count": len(texts) // 2,
+            "tuning_folder": tuning,
         }
         handle = ffi.new("sg_function**")
         if self._runtime.sg_open(

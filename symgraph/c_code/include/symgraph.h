@@ -40,12 +40,14 @@ typedef struct {
   // Null, or for errors two strings per operation of the graph: its name and its source line.
   const char* const* origins;
   int origin_count;
+  const char* tuning_folder;  // Null, or where to remember which algorithms were the fastest.
 } sg_options;
 
 typedef struct {
   uint64_t calls, plans, captures, replays, launches, arena_bytes;
   // The memory that all functions and arrays hold on the GPU, idle blocks included; and its peak.
   uint64_t device_bytes, peak_device_bytes;
+  uint64_t tunings;  // Nodes whose algorithms were timed.
 } sg_statistics;
 
 typedef struct {

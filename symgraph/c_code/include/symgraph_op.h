@@ -55,6 +55,17 @@ struct Grid {
   size_t shared_bytes = 0;
 };
 
+enum class Preparation { ready, failed, unsuited };
+
+// The ways to run a node. See `prepare_fastest`.
+struct Candidates {
+  const char* problem;
+  int count;
+  bool carries_over;
+  Preparation (*prepare)(void* context, int candidate);
+  void* context;
+};
+
 // The runtime, as it serves the node that this thread is running. Use the functions below.
 struct Services {
   virtual void set_error(ErrorKind kind, const char* format, va_list values) = 0;
@@ -65,6 +76,7 @@ struct Services {
   virtual void* resource(const char* name, void* (*create)()) = 0;
   virtual CUstream_st* stream() = 0;
   virtual int launch(const char* kernel, const Grid& grid, void** arguments) = 0;
+  virtual Preparation prepare_fastest(const Candidates& candidates) = 0;
 };
 inline Services* services;
 
@@ -87,6 +99,17 @@ inline void request_workspace(size_t bytes) { services->request_workspace(bytes)
 
 // In the step: that memory. Its contents are undefined, and do not outlive the node's step.
 inline void* workspace() { return services->workspace(); }
+
+// In `init_code_plan`, on a GPU: sets the plan up for the fastest of `count` ways to run the node.
+// `prepare(i)` sets it up for way i, workspace included. For a node's first sizes, each way is
+// timed by running the step on zeros, and the cache keeps the winner under `problem`: a text with
+// all that matters besides the sizes, the options and the GPU. Later sizes take the same way if it
+// `carries_over`. Otherwise, and with `deterministic`, the first way that suits is taken.
+template <class Prepare>
+Preparation prepare_fastest(const char* problem, int count, bool carries_over, Prepare prepare) {
+  const auto call = [](void* context, int i) { return (*static_cast<Prepare*>(context))(i); };
+  return services->prepare_fastest({problem, count, carries_over, call, &prepare});
+}
 
 // An object that all functions on this device share, made on first use and never freed.
 // `create` returns null after setting an error.

@@ -84,14 +84,23 @@ class Device {
     synchronize();
   }
 
-  // How long the stream takes for what `work` queues.
+  // Such as "NVIDIA H200 with 132 multiprocessors". A partitioned GPU has fewer.
+  const std::string& model() {
+    if (!model_.empty()) return model_;
+    cudaDeviceProp properties;
+    SG_REQUIRE(cudaGetDeviceProperties(&properties, ordinal_));
+    return model_ = properties.name + (" with " + std::to_string(properties.multiProcessorCount)) +
+                    " multiprocessors";
+  }
+
+  // How long the stream takes for what `work` queues. A fault is left for `synchronize` to find.
   template <class Work> double seconds_for(Work work) {
     for (cudaEvent_t* event : {&began_, &ended_})
       if (!*event) SG_REQUIRE(cudaEventCreateWithFlags(event, cudaEventDefault));
     SG_REQUIRE(cudaEventRecord(began_, stream_));
     work();
     SG_REQUIRE(cudaEventRecord(ended_, stream_));
-    synchronize();
+    SG_REQUIRE(cudaEventSynchronize(ended_));
     float milliseconds = 0;
     SG_REQUIRE(cudaEventElapsedTime(&milliseconds, began_, ended_));
     return milliseconds / 1e3;
@@ -166,6 +175,7 @@ class Device {
   std::recursive_mutex mutex_;
   cudaStream_t stream_ = nullptr;
   cudaEvent_t began_ = nullptr, ended_ = nullptr;
+  std::string model_;
   std::once_flag started_;
   FaultRecord* seen_ = nullptr;
   std::optional<Error> fault_;  // Seen, and not yet reported.

@@ -31,6 +31,7 @@ class Launches {
     const dim3 threads(grid.threads.x, grid.threads.y, grid.threads.z);
     if (!blocks.x || !blocks.y || !blocks.z) return;
     const cudaKernel_t kernel = code_.kernel_named(name);
+    allow_shared_memory(kernel, grid.shared_bytes);
     if (mode_.patched)
       return patch({kernel, blocks, threads, unsigned(grid.shared_bytes), arguments, nullptr});
     require(cudaLaunchKernel(kernel, blocks, threads, arguments, grid.shared_bytes, mode_.stream),
@@ -71,6 +72,13 @@ class Launches {
     Mode &mode, outer;
   };
 
+  // A kernel must ask for more than 48 KiB. The allowance never shrinks, as graphs rely on it.
+  void allow_shared_memory(cudaKernel_t kernel, size_t bytes) {
+    if (bytes <= 48 << 10 || bytes <= allowances_[kernel]) return;
+    SG_REQUIRE(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
+    allowances_[kernel] = bytes;
+  }
+
   void patch(const cudaKernelNodeParams& parameters) {
     const size_t position = mode_.launches++;
     const std::vector<Node>& nodes = *mode_.nodes;
@@ -81,6 +89,7 @@ class Launches {
   }
 
   DeviceCode code_;
+  std::unordered_map<cudaKernel_t, size_t> allowances_;  // Of shared memory.
   Mode mode_;
 };
 

@@ -7,6 +7,7 @@
 
 #include "cuda_arguments.h"
 #include "cuda_graph.h"
+#include "cuda_tuner.h"
 
 namespace sg {
 
@@ -37,12 +38,16 @@ class Runner : public Backend {
       : instance_(instance),
         device_(instance.device),
         launches_(folder, device_.compute_stream()),
-        arguments_(instance) {}
+        arguments_(instance),
+        tuner_(instance, launches_) {}
 
   FaultRecord* fault_record() override { return device_.faults; }
   cudaStream_t stream() override { return launches_.stream(); }
   void launch(const char* name, const Grid& grid, void** arguments) override {
     launches_.launch(name, grid, arguments);
+  }
+  Preparation prepare_fastest(OpPlan& plan, const Candidates& candidates) override {
+    return tuner_.prepare_fastest(plan, candidates);
   }
 
   void accept(const sg_array* arguments) { arguments_.accept(arguments); }
@@ -194,6 +199,7 @@ class Runner : public Backend {
   Device& device_;
   Launches launches_;
   Arguments arguments_;
+  Tuner tuner_;
   std::vector<int64_t> values_;
   std::vector<void*> value_addresses_;
 };

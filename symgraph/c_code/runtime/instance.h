@@ -14,6 +14,7 @@ namespace sg {
 
 // What one node keeps for one set of sizes.
 struct OpPlan {
+  const OpCall* op = nullptr;
   std::vector<int64_t> shapes, sizes;
   std::vector<Array> arrays;
   std::string input_shapes;  // For errors.
@@ -50,6 +51,9 @@ struct Backend {
   virtual void launch(const char*, const Grid&, void**) {
     throw Error{RuntimeError, "kernels can be launched only on a GPU"};
   }
+  virtual Preparation prepare_fastest(OpPlan&, const Candidates&) {
+    throw Error{RuntimeError, "candidates can be timed only on a GPU"};
+  }
 };
 
 class Instance {
@@ -58,7 +62,8 @@ class Instance {
       : device(Device::get(given.device)),
         program(open(folder)),
         options{bool(given.allow_tf32), bool(given.deterministic), Kernels(given.kernels),
-                given.limits_workspace ? given.workspace_limit : size_t(-1)} {
+                given.limits_workspace ? given.workspace_limit : size_t(-1)},
+        tuning_folder(given.tuning_folder ? given.tuning_folder : "") {
     for (int i = 0; i < given.origin_count; i++)
       labels_.push_back({given.origins[2 * i] + std::string(": "),
                          std::string(" (") + given.origins[2 * i + 1] + ")"});
@@ -153,7 +158,7 @@ class Instance {
     }
     for (SizeRef size : op.sizes) plan.sizes.push_back(frame.sizes[size]);
     for (int i = 0; i < op.inputs; i++) show_shape(plan.input_shapes, op.operands.begin()[i].shape);
-    plan.state = op.new_plan();
+    plan.op = &op, plan.state = op.new_plan();
     run_hook(op.init_plan, op, &plan);
   }
 
@@ -171,9 +176,16 @@ class Instance {
     run_hook(op.step, op, &plan, op.only_launches);
   }
 
+  // From within `init_plan`: runs the step on the arrays that the plan has been lent.
+  void run_trial(OpPlan& plan, void* workspace) {
+    workspace_ = workspace;
+    serve(plan.op->origin, &plan, [&] { return plan.op->step(state_); });
+  }
+
   Device& device;
   const Program& program;
   Options options;
+  const std::string tuning_folder;
   Frame frame;
   sg_statistics statistics = {};
 
@@ -230,6 +242,15 @@ class Instance {
       } catch (const Error& error) {
         context_->error = error;
         return 1;
+      }
+    }
+    Preparation prepare_fastest(const Candidates& candidates) override {
+      try {
+        if (!context_->plan) throw Error{RuntimeError, "prepare_fastest belongs in init_code_plan"};
+        return context_->instance->backend_->prepare_fastest(*context_->plan, candidates);
+      } catch (const Error& error) {
+        context_->error = error;
+        return Preparation::failed;
       }
     }
   };

@@ -105,7 +105,9 @@ class Profiler {
     const auto work = [&] {
       for (int run = 0; run < runs; run++) runner_.run(steps, recording);
     };
-    return instance_.device.seconds_for(work) / runs;
+    const double seconds = instance_.device.seconds_for(work);
+    instance_.device.synchronize();
+    return seconds / runs;
   }
 
   Instance& instance_;
