@@ -1,7 +1,7 @@
 """Convolution, and the two gradients that come with it."""
 
 import enum
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from symgraph.graph import Check, Gradients, TensorType, Variables
 from symgraph.graph.types import size_values
-from symgraph.ops.c_op import C_CODE, COp
+from symgraph.ops.c_op import C_CODE, COp, Paths
 
 
 class ConvOperand(enum.IntEnum):
@@ -46,14 +46,18 @@ class Conv(COp):
     channels_last: bool = False
 
     array_inputs = 2
-    files: ClassVar = {
-        "cpu": C_CODE / "cpu_conv.c",
-        "cuda": [C_CODE / "cuda_conv.c", C_CODE / "dnn_conv.c"],
-    }
     main = "APPLY_SPECIFIC(conv)"
     libraries: ClassVar = {"cuda": ["cudnn"]}
     capturable = True
     concurrent = True
+
+    @property
+    def files(self) -> Mapping[str, Paths]:  # type: ignore[override]
+        tiled = [C_CODE / "cuda_tiled_conv.c"] if self.channels_last else []
+        return {
+            "cpu": C_CODE / "cpu_conv.c",
+            "cuda": [C_CODE / "cuda_conv.c", *tiled, C_CODE / "dnn_conv.c"],
+        }
 
     @property
     def label(self) -> str:

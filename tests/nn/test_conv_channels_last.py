@@ -1,5 +1,7 @@
 """The convolutions that the layout pass makes, built by hand and compared with PyTorch."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
 import torch
@@ -14,6 +16,22 @@ def channels_last(tensor):
     return np.ascontiguousarray(np.moveaxis(tensor.detach().numpy(), 1, -1), "float32")
 
 
+STYLES = {ConvOperand.IMAGE: 8, ConvOperand.FILTER: 6, ConvOperand.OUTPUT: 8}
+
+
+@dataclass(frozen=True)
+class InOneStyle(Conv):
+    """Runs our tiled kernels in a given style, whichever is the fastest."""
+
+    style: int = 0
+    styles: int = 0
+    must_suit: bool = False
+
+    @property
+    def files(self):
+        return {"cuda": [*super().files["cuda"], "sections/one_style.c"]}
+
+
 class Passes:
     """The three passes of one convolution, with open sizes."""
 
@@ -24,10 +42,17 @@ class Passes:
             value if isinstance(value, tuple) else (value,) * rank for value in (stride, dilation)
         )
         self.inputs = [sg.tensor(None, [None] * (rank + 2)) for _ in ConvOperand]
-        self.outputs = [self._computed(operand) for operand in ConvOperand]
+        self.outputs = [self._computed(Conv, operand) for operand in ConvOperand]
 
-    def _computed(self, operand):
-        op = Conv(operand, self.stride, self.dilation, self.groups, channels_last=True)
+    def in_every_style(self, must_suit):
+        """A function with each pass in each style, and what each of its results is."""
+        nodes = [(operand, style) for operand, count in STYLES.items() for style in range(count)]
+        outputs = [self._computed(InOneStyle, o, style, STYLES[o], must_suit) for o, style in nodes]
+        options = {"precision": "tf32", "kernels": "own", "deterministic": True}
+        return sg.compile(self.inputs, outputs, device="cuda", **options), [o for o, _ in nodes]
+
+    def _computed(self, kind, operand, *fields):
+        op = kind(operand, self.stride, self.dilation, self.groups, True, *fields)
         befores = [before for before, _ in self.padding]
         return op(*(self.inputs[part] for part in op.given), *befores, *self.inputs[operand].shape)
 
@@ -47,11 +72,11 @@ class Passes:
         return [*map(channels_last, (x, w, seed))], [*map(channels_last, results)]
 
 
-def assert_right(function, case):
+def assert_right(function, case, operands=ConvOperand):
     arguments, expected = case
-    for operand, actual, wanted in zip(ConvOperand, function(*arguments), expected, strict=True):
-        shapes = [argument.shape for argument in arguments]
-        assert_array_equal(np.asarray(actual), wanted, f"{operand.name} at {shapes}", strict=True)
+    for number, (operand, actual) in enumerate(zip(operands, function(*arguments), strict=True)):
+        note = f"result {number}, {operand.name}, at {[argument.shape for argument in arguments]}"
+        assert_array_equal(np.asarray(actual), expected[operand], note, strict=True)
 
 
 @pytest.fixture(params=["reference", "cuda-auto", "cuda-library", "cuda-own"])
@@ -80,6 +105,72 @@ def test_random_shapes_agree_with_torch(compile_passes, options):
         window = rng.integers(1, 4, rank).tolist()
         image = rng.integers(5, 9, rank).tolist()
         assert_right(function, passes.case(rng, 3, channels, filters, image, window))
+
+
+@pytest.fixture(scope="module")
+def padded_styles(gpu):
+    passes = Passes([(1, 1), (1, 1)], groups=2)
+    return passes, *passes.in_every_style(must_suit=False)
+
+
+def test_every_style_with_ragged_edges(gpu):
+    passes = Passes([(1, 1), (2, 0)])
+    function, operands = passes.in_every_style(must_suit=True)
+    assert_right(
+        function, passes.case(np.random.default_rng(1), 2, 68, 76, (5, 7), (3, 4)), operands
+    )
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        (2, 4, 8, (11, 27), (3, 3)),
+        (9, 8, 4, (2, 13), (4, 3)),
+        (2, 20, 12, (6, 5), (5, 5)),
+        (5, 8, 8, (1, 9), (1, 1)),
+    ],
+    ids=["many tiles", "one row of windows", "many taps", "one tap"],
+)
+def test_every_style_in_groups(padded_styles, sizes):
+    passes, function, operands = padded_styles
+    assert_right(function, passes.case(np.random.default_rng(2), *sizes), operands)
+
+
+@pytest.mark.parametrize(
+    ("options", "image", "window"),
+    [
+        ({"padding": [(3, 9)], "dilation": 3}, (300,), (5,)),
+        ({"padding": [(0, 0), (1, 1)], "dilation": (2, 1)}, (9, 70), (5, 2)),
+        ({"padding": [(4, 0), (0, 3)], "stride": (2, 3)}, (17, 31), (3, 2)),
+        ({"padding": [(1, 0), (0, 1), (1, 1)]}, (4, 5, 9), (3, 2, 3)),
+    ],
+    ids=["one axis", "dilated", "strided", "three axes"],
+)
+def test_every_style_in_other_geometries(gpu, options, image, window):
+    passes = Passes(**options)
+    function, operands = passes.in_every_style(must_suit=False)
+    assert_right(function, passes.case(np.random.default_rng(3), 2, 8, 12, image, window), operands)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_special_value_reaches_only_the_sums_that_hold_it(padded_styles, value):
+    passes, function, operands = padded_styles
+    arguments, _ = passes.case(np.random.default_rng(4), 3, 8, 12, (5, 7), (4, 4))
+    x, _, seed = arguments = [abs(argument) + 1 for argument in arguments]
+    x[2, 4, 6, 8] = seed[1, 2, 3, 12] = value
+    reference = sg.compile(passes.inputs, passes.outputs, mode="reference")
+    assert_right(function, (arguments, reference(*arguments)), operands)
+
+
+def test_tf32_rounds_to_nearest(padded_styles):
+    """Cutting the operands' bits off would make every sum too small, by 7e-4 on average."""
+    passes, function, operands = padded_styles
+    rng = np.random.default_rng(5)
+    arguments, _ = passes.case(rng, 4, 16, 16, (6, 6), (3, 3))
+    arguments = [rng.uniform(1, 2, argument.shape).astype("float32") for argument in arguments]
+    expected = sg.compile(passes.inputs, passes.outputs, mode="reference")(*arguments)
+    for operand, actual in zip(operands, function(*arguments), strict=True):
+        assert abs(np.mean(np.asarray(actual) / expected[operand], dtype=float) - 1) < 5e-5
 
 
 def test_builds_for_cuda(build_for_cuda):
