@@ -6,6 +6,12 @@ EXTRAS ?= $(shell nvidia-smi -L 2>/dev/null | grep -q GPU && echo cuda)
 BIN := $(VENV)/bin
 installed = $(addprefix $(VENV)/.has-,$(1))
 
+EMULATED := $(BIN)/python -m pytest -n auto --emulate-gpu -k 'cuda or gpu'
+# The part of test-emulated that `make test` has time for.
+QUICK := tests/compiler tests/runtime tests/test_optim.py tests/ops/test_indexing.py \
+	$(patsubst %,tests/nn/test_%.py,losses norms random_shapes) \
+	--deselect tests/runtime/test_gpu.py::test_queued_calls_keep_their_own_arguments
+
 .PHONY: demo test test-emulated test-gpu memcheck bench lint clean
 
 demo: $(call installed,examples $(EXTRAS))
@@ -13,9 +19,10 @@ demo: $(call installed,examples $(EXTRAS))
 
 test: $(call installed,test $(EXTRAS))
 	$(BIN)/python -m pytest -n auto $(if $(filter cuda,$(EXTRAS)),--require cuda-libraries)
+	$(if $(filter cuda,$(EXTRAS)),$(EMULATED) $(QUICK))
 
 test-emulated: $(call installed,test cuda)
-	$(BIN)/python -m pytest -n auto --emulate-gpu -k "cuda or gpu"
+	$(EMULATED)
 
 test-gpu: $(call installed,test cuda)
 	$(BIN)/python -m pytest -n auto --require gpu

@@ -99,6 +99,7 @@ def test_optimizers_keep_their_state_in_float32(how, name):
     assert w.get_value().tolist() == [0.75] * 3  # The gradient's square underflows float16.
 
 
+@pytest.mark.real_gpu("other libraries use it")
 def test_bfloat16_passes_to_and_from_torch(device):
     x = sg.vector("x", "bfloat16")
     result = sg.compile([x], x * 2, device=device)(

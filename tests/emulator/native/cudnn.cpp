@@ -41,6 +41,7 @@ namespace {
 using Tensor = cudnnTensorStruct;
 using Values = std::vector<double>;  // A tensor's elements, dense and channels first.
 constexpr auto success = CUDNN_STATUS_SUCCESS;
+constexpr size_t workspace_bytes = 4096;
 
 Axes axes(int rank, const int* values, int otherwise) {
   Axes result = {otherwise, otherwise, otherwise};
@@ -117,6 +118,12 @@ bool fits(const Windows& windows, const Tensor& image, Axes taps, const Tensor& 
     if (room < 0 || output.sizes[axis] != room / windows.stride[axis] + 1) return false;
   }
   return image.items == output.items;
+}
+
+// Poisons it, which shows if anything else lives there.
+bool use_workspace(cudnnHandle_t handle, int algorithm, void* workspace, size_t bytes) {
+  return bytes >= algorithm * workspace_bytes &&
+         !cudaMemsetAsync(workspace, emulator::poison, bytes, handle->stream);
 }
 
 enum Operand { image, filter, output };
@@ -208,21 +215,22 @@ DESCRIPTOR(Convolution)
 DESCRIPTOR(Pooling)
 DESCRIPTOR(CTCLoss)
 
-// Each pass offers its first two algorithms, which need no workspace.
+// Each pass offers its algorithm 1, which needs a workspace, and then 0, which needs none.
 #define ALGORITHMS(Pass, Short, First, Second, Result)                                   \
   cudnnStatus_t cudnnGetConvolution##Pass##Algorithm_v7(                                 \
       cudnnHandle_t, cudnn##First##Descriptor_t, cudnn##Second##Descriptor_t,            \
       cudnnConvolutionDescriptor_t, cudnn##Result##Descriptor_t, int wanted, int* found, \
       cudnnConvolution##Short##AlgoPerf_t* results) {                                    \
     for (*found = 0; *found < std::min(wanted, 2); ++*found)                             \
-      results[*found] = {cudnnConvolution##Short##Algo_t(*found)};                       \
+      results[*found] = {cudnnConvolution##Short##Algo_t(1 - *found)};                   \
     return success;                                                                      \
   }                                                                                      \
   cudnnStatus_t cudnnGetConvolution##Pass##WorkspaceSize(                                \
       cudnnHandle_t, cudnn##First##Descriptor_t, cudnn##Second##Descriptor_t,            \
       cudnnConvolutionDescriptor_t, cudnn##Result##Descriptor_t,                         \
       cudnnConvolution##Short##Algo_t algorithm, size_t* bytes) {                        \
-    return *bytes = 0, algorithm < 2 ? success : CUDNN_STATUS_NOT_SUPPORTED;             \
+    return *bytes = algorithm * workspace_bytes,                                         \
+           algorithm < 2 ? success : CUDNN_STATUS_NOT_SUPPORTED;                         \
   }
 ALGORITHMS(Forward, Fwd, Tensor, Filter, Tensor)
 ALGORITHMS(BackwardData, BwdData, Filter, Tensor, Tensor)
@@ -281,24 +289,30 @@ cudnnStatus_t cudnnSetPoolingNdDescriptor(cudnnPoolingDescriptor_t pool, cudnnPo
 
 cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t handle, const void* alpha, Tensor* x,
                                       const void* x_data, cudnnFilterStruct* w, const void* w_data,
-                                      cudnnConvolutionStruct* conv, cudnnConvolutionFwdAlgo_t,
-                                      void*, size_t, const void* beta, Tensor* y, void* y_data) {
+                                      cudnnConvolutionStruct* conv,
+                                      cudnnConvolutionFwdAlgo_t algorithm, void* workspace,
+                                      size_t bytes, const void* beta, Tensor* y, void* y_data) {
+  if (!use_workspace(handle, algorithm, workspace, bytes)) return CUDNN_STATUS_BAD_PARAM;
   return convolve<output>(handle, *conv, alpha, beta, {*x, *w, *y}, {x_data, w_data, y_data});
 }
 
 cudnnStatus_t cudnnConvolutionBackwardData(cudnnHandle_t handle, const void* alpha,
                                            cudnnFilterStruct* w, const void* w_data, Tensor* y,
                                            const void* y_data, cudnnConvolutionStruct* conv,
-                                           cudnnConvolutionBwdDataAlgo_t, void*, size_t,
-                                           const void* beta, Tensor* x, void* x_data) {
+                                           cudnnConvolutionBwdDataAlgo_t algorithm, void* workspace,
+                                           size_t bytes, const void* beta, Tensor* x,
+                                           void* x_data) {
+  if (!use_workspace(handle, algorithm, workspace, bytes)) return CUDNN_STATUS_BAD_PARAM;
   return convolve<image>(handle, *conv, alpha, beta, {*x, *w, *y}, {x_data, w_data, y_data});
 }
 
 cudnnStatus_t cudnnConvolutionBackwardFilter(cudnnHandle_t handle, const void* alpha, Tensor* x,
                                              const void* x_data, Tensor* y, const void* y_data,
                                              cudnnConvolutionStruct* conv,
-                                             cudnnConvolutionBwdFilterAlgo_t, void*, size_t,
-                                             const void* beta, cudnnFilterStruct* w, void* w_data) {
+                                             cudnnConvolutionBwdFilterAlgo_t algorithm,
+                                             void* workspace, size_t bytes, const void* beta,
+                                             cudnnFilterStruct* w, void* w_data) {
+  if (!use_workspace(handle, algorithm, workspace, bytes)) return CUDNN_STATUS_BAD_PARAM;
   return convolve<filter>(handle, *conv, alpha, beta, {*x, *w, *y}, {x_data, w_data, y_data});
 }
 
