@@ -16,15 +16,12 @@ class Graph {
     cudaGraph_t graph = nullptr;
     try {
       std::vector<Nodes> ends(after.size());
-      const std::vector<std::vector<int>> levels = by_longest_path(after);
-      for (auto level = levels.rbegin(); level != levels.rend(); ++level) {
-        for (int part : *level) {
-          continue_from(stream, after[part], ends);
-          queue(part);
-          ends[part] = last_nodes(stream);
-        }
+      for (size_t part = 0; part < after.size(); part++) {
+        continue_from(stream, after[part], ends);
+        queue(part);
+        ends[part] = last_nodes(stream);
       }
-      continue_from(stream, levels[0], ends);
+      continue_from(stream, unawaited(after), ends);
     } catch (...) {
       if (cudaStreamEndCapture(stream, &graph) == cudaSuccess) cudaGraphDestroy(graph);
       cudaGetLastError();
@@ -42,16 +39,13 @@ class Graph {
  private:
   using Nodes = std::vector<cudaGraphNode_t>;
 
-  // The parts, by the length of the longest chain that waits for them. Those with longer ones are
-  // captured first, so that the critical path is each node's first successor.
-  static std::vector<std::vector<int>> by_longest_path(const std::vector<std::vector<int>>& after) {
-    std::vector<int> lengths(after.size());
-    for (int part = after.size() - 1; part >= 0; part--)
-      for (int earlier : after[part])
-        lengths[earlier] = std::max(lengths[earlier], lengths[part] + 1);
-    std::vector<std::vector<int>> levels(1 + *std::max_element(lengths.begin(), lengths.end()));
-    for (size_t part = 0; part < after.size(); part++) levels[lengths[part]].push_back(part);
-    return levels;
+  static std::vector<int> unawaited(const std::vector<std::vector<int>>& after) {
+    std::vector<int> waiting(after.size()), parts;
+    for (const std::vector<int>& awaited : after)
+      for (int part : awaited) waiting[part]++;
+    for (size_t part = 0; part < after.size(); part++)
+      if (!waiting[part]) parts.push_back(part);
+    return parts;
   }
 
   static void continue_from(cudaStream_t stream, const std::vector<int>& parts,
