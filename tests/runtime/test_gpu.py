@@ -72,9 +72,23 @@ def test_device_arrays_go_from_call_to_call():
     for _ in range(10):
         value = f(value)
     assert (value.shape, value.dtype, value.tolist()) == ((3,), "float32", [1024] * 3)
-    assert f.statistics.captures == 0  # One kernel is simply launched.
+    assert f.statistics.captures == 0  # One kernel is simply launched, at first.
     assert sg.compile([x], x + 1)(value).tolist() == [1025] * 3
     assert f"{sg.compile([x], x.sum(), device='cuda')(value):.1f}" == "3072.0"
+
+
+def test_a_kernel_that_recurs_is_replayed_with_each_call_s_arguments():
+    table, start, rows = sg.vector("table"), sg.scalar("start", "int64"), sg.vector("rows", "int32")
+    f = sg.compile([table, start, rows], table[start : start + 3][rows], device="cuda")
+    tables = [np.arange(8, dtype="float32") * k for k in range(50)]
+    picks = np.array([2, 0], "int32")
+    results = [f(f.device.send(values), k % 5, picks) for k, values in enumerate(tables)]
+    assert [r.tolist() for r in results] == [[k * (k % 5 + 2), k * (k % 5)] for k in range(50)]
+    assert f.statistics.captures == 1 and 0 < f.statistics.replays < 50
+    good, _ = f(tables[1], 0, picks), f(tables[1], 0, picks + 1)
+    with pytest.raises(IndexError, match="index 3 is out of bounds"):
+        sg.synchronize("cuda")
+    assert good.tolist() == [2, 0]
 
 
 @pytest.mark.real_gpu("other libraries use it")

@@ -28,6 +28,7 @@ class Runner : public Backend {
     std::unique_ptr<Graph> graph = {};
     std::vector<Changing> changing = {};
     char* arena = nullptr;  // Where it was at capture.
+    int runs_before_capture = 0;
   };
 
  public:
@@ -65,7 +66,8 @@ class Runner : public Backend {
     if (recording.empty()) recording = split(steps);
     if (instance_.program.can_fault) device_.expect_faults();
     for (Segment& segment : recording) {
-      if (!segment.is_graph) {
+      if (!segment.is_graph || segment.runs_before_capture) {
+        if (segment.runs_before_capture) segment.runs_before_capture--;
         for (int number : segment.steps) {
           queue(steps, number);
           if (needs_stamp(steps, number)) stamp();
@@ -95,11 +97,12 @@ class Runner : public Backend {
       segment.after.push_back(steps.order.just_before(number, segment.steps[0]));
       for (int& earlier : segment.after.back()) earlier -= segment.steps[0];
     }
-    // Launching one or two kernels costs less than patching and replaying them.
+    // A replay costs the host less than even one launch, but one or two kernels have to recur often
+    // for that to pay for their capture.
     for (Segment& segment : segments) {
       const std::vector<int>& numbers = segment.steps;
       const bool has_op = instance_.step(numbers.front()).op || instance_.step(numbers.back()).op;
-      if (numbers.size() <= 2 && !has_op) segment.is_graph = false;
+      if (numbers.size() <= 2 && !has_op) segment.runs_before_capture = 32;
     }
     return segments;
   }
