@@ -1,6 +1,5 @@
 """Finds a function's native module in the cache, or builds it."""
 
-import os
 from collections.abc import Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -66,7 +65,7 @@ def cached_library(
     key = f"{source.stem}-" + digest([versions, flags, identities, toolchain.host_identity()])
 
     def fill(folder: Path) -> None:
-        toolchain.compile_library(source, folder / name, flags, libraries)
+        toolchain.compile_large_library(source, folder / name, flags, libraries)
 
     found = cache.find(key)
     return (found[0] if found else cache.create(key, fill)) / name
@@ -125,7 +124,7 @@ def _build_entry(
 def _build_device_code(folder: Path, source: str, architecture: int) -> None:
     """Deals the kernels out to several NVRTC programs, which compile at the same time."""
     (folder / DEVICE_FILE).write_text(source, "utf-8", "surrogateescape")
-    parts = min(len(os.sched_getaffinity(0)), 1 + len(source) // _PART_LENGTH)
+    parts = min(toolchain.processors(), 1 + len(source) // _PART_LENGTH)
 
     def compile_part(part: int) -> bytes:
         choice = f"#define SG_IN_PART(number) (number % {parts} == {part})\n#line 1\n"

@@ -8,6 +8,7 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -17,6 +18,7 @@ from symgraph.ops.c_op import C_CODE
 INCLUDE = C_CODE / "include"
 
 _COMMON = ("-std=c++17", "-shared", "-fPIC", "-pipe", "-fvisibility=hidden", "-Werror=return-type")
+_PARALLEL_FLAGS = ("-flto=auto", "--param=lto-min-partition=2000")
 PLAIN_FLAGS = ("-O1",)
 # None of these changes a value. Without contraction, an expression gives the same bits in every
 # loop that computes it, which `x == max(x)` relies on.
@@ -84,6 +86,11 @@ def host_identity() -> list[str]:
     return [file_identity(Path(program)), *arguments, _processor(), *platform.libc_ver()]
 
 
+def processors() -> int:
+    """How many this process may use."""
+    return len(os.sched_getaffinity(0))
+
+
 @cache
 def _processor() -> str:
     described = [platform.machine()]
@@ -148,6 +155,16 @@ def compile_library(
     if finished.returncode:
         report = (finished.stderr + finished.stdout).decode(errors="replace")
         raise compile_error(f"{command[0]} (exit status {finished.returncode})", report)
+
+
+def compile_large_library(
+    source: Path, output: Path, flags: Sequence[str], libraries: Sequence[Library]
+) -> None:
+    """The same, with code generated on several processors if the compiler is able to."""
+    if processors() >= 4:  # With fewer, the extra work outweighs the gain.
+        with suppress(RuntimeError):
+            return compile_library(source, output, [*flags, *_PARALLEL_FLAGS], libraries)
+    compile_library(source, output, flags, libraries)
 
 
 def compile_error(compiler: str, report: str) -> RuntimeError:

@@ -1,6 +1,6 @@
-"""A module's kernels are compiled as several programs."""
+"""Builds that are spread over several processors."""
 
-import os
+import ctypes
 import re
 from pathlib import Path
 
@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 import symgraph as sg
-from symgraph.compiler import build
+from symgraph.compiler import build, toolchain
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def three_parts(monkeypatch):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(3))
+    monkeypatch.setattr(toolchain, "processors", lambda: 3)
     monkeypatch.setattr(build, "_PART_LENGTH", 1)
 
 
@@ -22,7 +22,7 @@ def outputs_of(lib, x):
     return [x[:3] + 13, x[1:].sum(), x[::2] * x.max(), lib.cumsum(x), lib.argsort(x)]
 
 
-def test_each_kernel_is_in_one_part(build_for_cuda):
+def test_each_kernel_is_in_one_part(three_parts, build_for_cuda):
     x = sg.tensor("x", (13,))
     module = build_for_cuda([x], outputs_of(sg, x))
     parts = [path.read_bytes() for path in module.folder.glob("*.cubin")]
@@ -31,9 +31,24 @@ def test_each_kernel_is_in_one_part(build_for_cuda):
     assert sum(map(len, kernels)) == len(set().union(*kernels))
 
 
-def test_kernels_are_found_in_all_parts(gpu):
+def test_kernels_are_found_in_all_parts(three_parts, gpu):
     x, values = sg.tensor("x", (13,)), np.arange(13, 0, -1, dtype="float32")
     f = sg.compile([x], outputs_of(sg, x), device=gpu)
     assert len(list(Path(f.files[0]).glob("*.cubin"))) == 3
     for result, expected in zip(f(values), outputs_of(np, values), strict=True):
         np.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.parametrize("refused", ["-flto=auto", "-no-such-flag"])
+def test_a_library_builds_with_or_without_link_time_optimization(refused, tmp_path, monkeypatch):
+    source, output, compiler = (tmp_path / name for name in ("seven.cpp", "seven.so", "compiler"))
+    source.write_text('extern "C" __attribute__((visibility("default"))) int seven() { return 7; }')
+    real = " ".join(toolchain.host_compiler())
+    compiler.write_text(
+        f'#!/bin/sh\ncase "$*" in *" {refused} "*) exit 1;; esac\nexec {real} "$@"\n'
+    )
+    compiler.chmod(0o755)
+    monkeypatch.setenv("CXX", str(compiler))
+    monkeypatch.setattr(toolchain, "processors", lambda: 8)
+    toolchain.compile_large_library(source, output, [], [])
+    assert ctypes.CDLL(str(output)).seven() == 7
