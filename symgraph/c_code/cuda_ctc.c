@@ -31,7 +31,7 @@ __global__ void __launch_bounds__(sg::nn::most_softmax_threads)
   sg::nn::write_softmax<sg::nn::WideTile>(work, logits, input_lengths, scales, gradient);
 }
 
-// A block for each sample and `CtcRole`.
+// A block for each sample and direction.
 __global__ void __launch_bounds__(2 * sg::nn::most_strip_pairs, 1)
     ctc_recurse(sg::nn::CtcWork<DTYPE_INPUT_0> work, const DTYPE_INPUT_0* logits,
                 const DTYPE_INPUT_1* all_labels, const DTYPE_INPUT_2* input_lengths,
@@ -44,47 +44,47 @@ __global__ void __launch_bounds__(2 * sg::nn::most_strip_pairs, 1)
   if (work.skips(n)) return;
   const CtcSample sample = work.read_sample(n, input_lengths, label_lengths, faults);
   const CtcLabels<DTYPE_INPUT_1> labels = {work.shape, all_labels + sample.first_label};
-  if (blockIdx.y == sorting_role) {
-    if (threadIdx.y > 0) return;
-    if (threadIdx.x == 0) work.samples[n] = sample;
-    for (int64_t i = threadIdx.x; i < sample.count; i += blockDim.x)
-      if (!work.shape.is_label(labels.given[i]))
-        faults.reject_label(work.shape, labels.given[i], n);
-    sort_labels(labels, sample.columns(), work.sorted_labels + sample.first_column);
-    return;
-  }
-  const bool is_backward = blockIdx.y == backward_role;
+  const bool is_backward = blockIdx.y;
+  for (int64_t i = threadIdx.x; i < sample.count; i += blockDim.x)
+    if (!work.shape.is_label(labels.given[i])) faults.reject_label(work.shape, labels.given[i], n);
   auto* buffers = reinterpret_cast<CtcRound<T>*>(ctc_rounds);
   recurse(work, sample, n, is_backward, logits, labels, buffers, [&](Probability<T> likelihood) {
     if (is_backward) return;
     // Labels that do not fit are not aligned: the recursion has only looked for NaN.
     if (sample.count > sample.frames) likelihood = likelihood * Probability<T>::zero();
+    work.samples[n] = sample;
     work.likelihoods[n] = likelihood;
     const T loss = 0 - likelihood.natural_log();
     losses[n] = loss < 0 || (zero_infinity && loss == sg::infinity()) ? 0 : loss;
   });
 }
 
-// The grid's x axis runs over samples, and its y axis over frames, with a warp for each.
-__global__ void ctc_correct(sg::nn::CtcWork<DTYPE_INPUT_0> work, const DTYPE_INPUT_0* logits,
-                            const DTYPE_INPUT_0* scales, DTYPE_INPUT_0* gradient) {
+// The grid's x axis runs over samples, and its y axis over frames, with a warp for a few.
+__global__ void __launch_bounds__(32 * sg::nn::correction_warps, 8)
+    ctc_correct(sg::nn::CtcWork<DTYPE_INPUT_0> work, const DTYPE_INPUT_1* all_labels,
+                const DTYPE_INPUT_0* scales, DTYPE_INPUT_0* gradient) {
   using namespace sg::nn;
   using T = DTYPE_INPUT_0;
-  const int64_t n = blockIdx.x, classes = work.shape.classes;
+  const CtcShape& shape = work.shape;
+  const int64_t n = blockIdx.x;
   if (work.skips(n)) return;
   const CtcSample sample = work.samples[n];
+  const CtcLabels<DTYPE_INPUT_1> labels = {shape, all_labels + sample.first_label};
   const Probability<T> likelihood = work.likelihoods[n];
-  const T scale = work.scale(scales, n);
-  for (int frame = blockIdx.y * blockDim.y + threadIdx.y; frame < sample.frames;
-       frame += gridDim.y * blockDim.y) {
-    const int64_t start = work.shape.row(frame, n) * classes;
-    if (likelihood.is_nan() || likelihood.is_zero()) {
+  const bool has_shares = !likelihood.is_nan() && !likelihood.is_zero();
+  const T scale = work.scale(scales, n), fill = likelihood.is_nan() ? sg::not_a_number() : 0;
+  const int warp = blockIdx.y * blockDim.y + same_in_warp(threadIdx.y);
+  for (int first = warp * frames_per_warp; first < sample.frames;
+       first += gridDim.y * blockDim.y * frames_per_warp) {
+    if (has_shares)
+      subtract_shares(work, sample, n, first, labels, likelihood, scales_early(scale) ? scale : 1,
+                      gradient);
+    if (has_shares && scales_early(scale)) continue;
+    for (int frame = first; frame < least<int>(first + frames_per_warp, sample.frames); frame++) {
+      T* row = gradient + shape.row(frame, n) * shape.classes;
 #pragma unroll 1
-      for (int64_t c = lane_index(); c < classes; c += warp_lanes)
-        gradient[start + c] = likelihood.is_nan() ? sg::not_a_number() : 0;
-    } else {
-      subtract_shares(work, sample, frame, work.normalizers_of(n)[frame], likelihood, scale,
-                      logits + start, gradient + start);
+      for (int64_t c = lane_index(); c < shape.classes; c += warp_lanes)
+        row[c] = has_shares ? scaled(row[c], scale) : fill;
     }
   }
 }
@@ -94,46 +94,46 @@ __global__ void ctc_correct(sg::nn::CtcWork<DTYPE_INPUT_0> work, const DTYPE_INP
 #include "cuda_ctc.h"
 
 namespace sg::nn {
-  // Hands out consecutive parts of a workspace. With a null `base` it only measures.
-  struct Carver {
-    void* base;
-    size_t used = 0;
+// Hands out consecutive parts of a workspace. With a null `base` it only measures.
+struct Carver {
+  void* base;
+  size_t used = 0;
 
-    template<class T> void take(T*& part, int64_t count) {
-      part = base ? reinterpret_cast<T*>(static_cast<char*>(base) + used) : nullptr;
-      used += ceil_ratio(count * sizeof(T), 256) * 256;
-    }
-  };
-
-  template<class T> CtcWork<T> carve_ctc_work(const CtcShape& shape, const Array& scales,
-                                              Carver& carver) {
-    const int64_t columns = shape.is_padded ? shape.samples * shape.longest() : shape.label_room;
-    CtcWork<T> work = {shape, scales.rank == 0};
-    carver.take(work.label_starts, shape.is_padded ? 0 : shape.samples);
-    carver.take(work.samples, shape.samples);
-    carver.take(work.likelihoods, shape.samples);
-    carver.take(work.sorted_labels, columns);
-    carver.take(work.normalizers, shape.samples * shape.frames);
-    carver.take(work.lattices, 2 * columns * work.lattice_rows());
-    return work;
+  template <class T> void take(T*& part, int64_t count) {
+    part = base ? reinterpret_cast<T*>(static_cast<char*>(base) + used) : nullptr;
+    used += ceil_ratio(count * sizeof(T), 256) * 256;
   }
+};
 
-  template<class Tile> Grid softmax_grid(const CtcShape& shape) {
-    const int threads = least<int64_t>(ceil_ratio(shape.classes, Tile::classes) * Tile::lanes,
-                                       most_softmax_threads);
-    const int rows = threads == Tile::lanes ? 128 / threads : 1;
-    return {ceil_ratio(shape.frames * shape.samples, rows), {threads, rows}};
-  }
+template <class T>
+CtcWork<T> carve_ctc_work(const CtcShape& shape, const Array& scales, Carver& carver) {
+  const int64_t columns = shape.is_padded ? shape.samples * shape.longest() : shape.label_room;
+  CtcWork<T> work = {shape, scales.rank == 0};
+  carver.take(work.label_starts, shape.is_padded ? 0 : shape.samples);
+  carver.take(work.samples, shape.samples);
+  carver.take(work.likelihoods, shape.samples);
+  carver.take(work.normalizers, shape.samples * shape.frames);
+  carver.take(work.lattices, 2 * columns * work.lattice_rows());
+  carver.take(work.strip_borders, 2 * shape.samples * work.lattice_rows());
+  return work;
+}
 
-  template<class T> Grid recursion_grid(const CtcShape& shape) {
-    const int warps = ceil_ratio(least<int64_t>(shape.longest() + 1, most_strip_pairs), 32);
-    return {{shape.samples, ctc_roles}, {32 * warps, 2}, 2 * warps * sizeof(CtcRound<T>)};
-  }
+template <class Tile> Grid softmax_grid(const CtcShape& shape) {
+  const int threads =
+      least<int64_t>(ceil_ratio(shape.classes, Tile::classes) * Tile::lanes, most_softmax_threads);
+  const int rows = threads == Tile::lanes ? 128 / threads : 1;
+  return {ceil_ratio(shape.frames * shape.samples, rows), {threads, rows}};
+}
 
-  inline Grid correction_grid(const CtcShape& shape) {
-    constexpr int warps = 8;
-    return {{shape.samples, least<int64_t>(ceil_ratio(shape.frames, warps), 65535)}, {32, warps}};
-  }
+template <class T> Grid recursion_grid(const CtcShape& shape) {
+  const int warps = ceil_ratio(least<int64_t>(shape.longest() + 1, most_strip_pairs), 32);
+  return {{shape.samples, 2}, {32 * warps, 2}, 2 * warps * sizeof(CtcRound<T>)};
+}
+
+inline Grid correction_grid(const CtcShape& shape) {
+  const int64_t blocks = ceil_ratio(shape.frames, correction_warps * frames_per_warp);
+  return {{shape.samples, least<int64_t>(blocks, 65535)}, {32, correction_warps}};
+}
 
 }  // namespace sg::nn
 
@@ -141,7 +141,7 @@ namespace sg::nn {
 
 {
   const sg::nn::CtcShape shape = sg::nn::ctc_shape(INPUT_0, INPUT_1, PARAMS->blank);
-  if (shape.frames > 1 << 30) return sg::error(sg::ValueError, "a GPU takes at most 2**30 frames");
+  if (shape.frames > 1 << 28) return sg::error(sg::ValueError, "a GPU takes at most 2**28 frames");
   sg::nn::Carver carver = {nullptr};
   sg::nn::carve_ctc_work<DTYPE_INPUT_0>(shape, INPUT_4, carver);
   sg::request_workspace(carver.used);
@@ -160,6 +160,7 @@ int APPLY_SPECIFIC(align)(const sg::nn::CtcWork<DTYPE_INPUT_0>& work) {
   using T = DTYPE_INPUT_0;
   const CtcShape& shape = work.shape;
   const T *logits = INPUT_0.as<T>(), *scales = INPUT_4.as<T>();
+  const DTYPE_INPUT_1* labels = INPUT_1.as<DTYPE_INPUT_1>();
   const DTYPE_INPUT_2* input_lengths = INPUT_2.as<DTYPE_INPUT_2>();
   T* gradient = OUTPUT_1.as<T>();
 
@@ -168,10 +169,10 @@ int APPLY_SPECIFIC(align)(const sg::nn::CtcWork<DTYPE_INPUT_0>& work) {
   const sg::Grid frames =
       is_narrow ? softmax_grid<NarrowTile>(shape) : softmax_grid<WideTile>(shape);
   return softmax(frames, work, logits, input_lengths, scales, gradient) ||
-         KERNEL(ctc_recurse)(recursion_grid<T>(shape), work, logits, INPUT_1.as<DTYPE_INPUT_1>(),
-                             input_lengths, INPUT_3.as<DTYPE_INPUT_3>(), ctc_faults(),
-                             PARAMS->zero_infinity, OUTPUT_0.as<T>()) ||
-         KERNEL(ctc_correct)(correction_grid(shape), work, logits, scales, gradient);
+         KERNEL(ctc_recurse)(recursion_grid<T>(shape), work, logits, labels, input_lengths,
+                             INPUT_3.as<DTYPE_INPUT_3>(), ctc_faults(), PARAMS->zero_infinity,
+                             OUTPUT_0.as<T>()) ||
+         KERNEL(ctc_correct)(correction_grid(shape), work, labels, scales, gradient);
 }
 
 int APPLY_SPECIFIC(ctc)(const sg::Array& logits, const sg::Array& labels, const sg::Array&,

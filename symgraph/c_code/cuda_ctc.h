@@ -30,12 +30,15 @@ template <class T> struct alignas(16) CtcNormalizer {
 #endif
 };
 
-// An entry of a sample's labels, sorted by symbol.
-struct alignas(16) SortedLabel {
-  int64_t symbol;
-  int position;
-  int equals_before : 31;
-  unsigned is_last_equal : 1;
+// A sample's labels. Bad ones read as the blank, which keeps all accesses within a frame.
+template <class Label> struct CtcLabels {
+  const CtcShape& shape;
+  const Label* given;
+
+  SG_INLINE int64_t operator[](int64_t position) const {
+    const int64_t symbol = given[position];
+    return shape.is_label(symbol) ? symbol : shape.blank;
+  }
 };
 
 // What a warp needs for one round of the recursion. `borders` is the label before its own ones.
@@ -53,9 +56,9 @@ template <class T> struct CtcWork {
   int64_t* label_starts;  // Only for concatenated labels.
   CtcSample* samples;
   Probability<T>* likelihoods;
-  SortedLabel* sorted_labels;
   CtcNormalizer<T>* normalizers;  // Samples x frames.
   Probability<T>* lattices;       // For each sample and direction, steps x labels in its order.
+  Probability<T>* strip_borders;  // For each sample and direction, the last label of a strip.
 
   SG_INLINE bool skips(int64_t n) const { return is_done && is_done[n]; }
   SG_INLINE T scale(const T* scales, int64_t n) const { return scales[has_one_scale ? 0 : n]; }
@@ -66,6 +69,9 @@ template <class T> struct CtcWork {
   SG_INLINE int64_t lattice_rows() const { return shape.frames + CtcRound<T>::steps; }
   SG_INLINE Probability<T>* lattice(const CtcSample& sample, bool is_backward) const {
     return lattices + (2 * sample.first_column + is_backward * sample.columns()) * lattice_rows();
+  }
+  SG_INLINE Probability<T>* strip_borders_of(int64_t n, bool is_backward) const {
+    return strip_borders + (2 * n + is_backward) * lattice_rows();
   }
 
   template <class Length>
@@ -98,8 +104,11 @@ using NarrowTile = FrameTile<8, 8>;
 using WideTile = FrameTile<32, 16>;
 
 constexpr int most_softmax_threads = 1024, most_strip_pairs = 256;
+constexpr int correction_warps = 4, frames_per_warp = 4;
 
-// The jobs of a sample's blocks in the recursion's launch.
-enum CtcRole { forward_role, backward_role, sorting_role, ctc_roles };
+// A scale that is not finite must wait until the shares have been subtracted.
+template <class T> SG_INLINE bool scales_early(T scale) {
+  return scale > -infinity() && scale < infinity();
+}
 
 }  // namespace sg::nn

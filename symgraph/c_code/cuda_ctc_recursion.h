@@ -3,10 +3,10 @@
 // The frames must be taken one after the other, so that chain is kept free of everything else.
 // A thread holds a pair of states in registers, and gets the label before its own by a shuffle.
 // Each such warp has a second one that feeds it probabilities through shared memory, a round of
-// steps at a time, and it runs one round behind the warp with the labels before its own.
+// steps at a time. Both run one round behind the warps with the labels before theirs.
 //
-// Backward is the same recursion over reversed labels and frames. Both lattices include each
-// frame's own probability.
+// Backward is the same recursion over reversed labels and frames. The forward lattice includes
+// each frame's own probability, and the backward one does not.
 #pragma once
 
 #include "cuda_ctc.h"
@@ -14,71 +14,66 @@
 
 namespace sg::nn {
 
-// A sample's labels. Bad ones read as the blank, which keeps all accesses within a frame.
-template <class Label> struct CtcLabels {
-  const CtcShape& shape;
-  const Label* given;
+SG_INLINE void prefetch_to_l2(const void* address) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#endif
+}
 
-  SG_INLINE int64_t operator[](int64_t position) const {
-    const int64_t symbol = given[position];
-    return shape.is_label(symbol) ? symbol : shape.blank;
-  }
-};
-
-// Loads and converts the probabilities of one pair. Steps past the last frame are certain to be
-// blanks, so that all paths gather in the last blank.
-template <class T> class PairFeeder {
-  using P = Probability<T>;
+// What a feeder's thread has loaded for a round: its own label's logits, and in lane i what all
+// pairs share in step i.
+template <class T> struct FetchedRound {
   static constexpr int steps = CtcRound<T>::steps;
 
- public:
-  // `border` is the lattice's column before this warp's labels, if no running warp has that label.
-  SG_INLINE PairFeeder(const CtcWork<T>& work, const CtcSample& sample, int64_t n, bool is_backward,
-                       const T* logits, int64_t symbol, const P* border)
-      : frames_(sample.frames),
-        columns_(sample.columns()),
-        direction_(is_backward ? -1 : 1),
-        border_column_(border) {
-    const int64_t first_frame = is_backward ? frames_ - 1 : 0;
-    next_logit_ = logits + work.shape.row(first_frame, n) * work.shape.classes + symbol;
-    logit_stride_ = direction_ * work.shape.samples * work.shape.classes;
-    normalizers_ = work.normalizers_of(n) + first_frame;
-  }
-
-  // Starts the loads of each round in turn. Lane i also loads what all pairs share in step i.
-  SG_INLINE void fetch(int round) {
-#pragma unroll
-    for (int i = 0; i < steps; i++, next_logit_ += logit_stride_)
-      logits_[i] = round * steps + i < frames_ ? *next_logit_ : -infinity();
-    const int step = round * steps + lane_index() % steps;
-    normalizer_ =
-        step < frames_ ? normalizers_[step * direction_] : CtcNormalizer<T>{0, 0, P::one()};
-    border_ =
-        border_column_ && step < frames_ ? border_column_[int64_t(step) * columns_] : P::zero();
-  }
+  T logits[steps];
+  CtcNormalizer<T> normalizer;
+  Probability<T> border;
 
   SG_INLINE void publish(CtcRound<T>& round, bool with_borders) const {
 #pragma unroll
     for (int i = 0; i < steps; i++) {
-      const CtcNormalizer<T> normalizer = {__shfl_sync(~0u, normalizer_.top, i),
-                                           __shfl_sync(~0u, normalizer_.log2_sum, i)};
-      round.labels[i][lane_index()] = normalizer.probability(logits_[i]);
+      const CtcNormalizer<T> shared = {__shfl_sync(~0u, normalizer.top, i),
+                                       __shfl_sync(~0u, normalizer.log2_sum, i)};
+      round.labels[i][lane_index()] = shared.probability(logits[i]);
     }
     if (lane_index() >= steps) return;
-    round.blanks[lane_index()] = normalizer_.blank;
-    if (with_borders) round.borders[lane_index()] = border_;
+    round.blanks[lane_index()] = normalizer.blank;
+    if (with_borders) round.borders[lane_index()] = border;
+  }
+};
+
+// Where one pair's inputs lie, by step. Steps past the last frame are certain to be blanks, so
+// that all paths gather in the last blank.
+template <class T> struct PairInputs {
+  using P = Probability<T>;
+  static constexpr int steps = CtcRound<T>::steps;
+
+  int frames, direction;
+  const T* logits;
+  int64_t logit_stride;
+  const CtcNormalizer<T>* normalizers;
+  const P* borders;  // Null unless the label before this warp's belongs to an earlier strip.
+
+  SG_INLINE FetchedRound<T> fetch(int round) const {
+    FetchedRound<T> fetched;
+    const T* logit = logits + round * steps * logit_stride;
+#pragma unroll
+    for (int i = 0; i < steps; i++, logit += logit_stride)
+      fetched.logits[i] = i < frames - round * steps ? *logit : -infinity();
+    const int step = round * steps + lane_index() % steps;
+    const CtcNormalizer<T> certain_blank = {0, 0, P::one()};
+    fetched.normalizer = step < frames ? normalizers[step * direction] : certain_blank;
+    fetched.border = borders && step < frames ? borders[step] : P::zero();
+    return fetched;
   }
 
- private:
-  const int frames_, columns_, direction_;
-  const P* const border_column_;
-  const CtcNormalizer<T>* normalizers_;  // At the first step.
-  const T* next_logit_;
-  int64_t logit_stride_;
-
-  T logits_[steps];
-  CtcNormalizer<T> normalizer_;
-  P border_;
+  SG_INLINE void prefetch(int round) const {
+    const T* logit = logits + round * steps * logit_stride;
+#pragma unroll
+    for (int i = 0; i < steps; i++, logit += logit_stride)
+      if (i < frames - round * steps) prefetch_to_l2(logit);
+    if (round * steps < frames) prefetch_to_l2(normalizers + round * steps * direction);
+  }
 };
 
 // The paths that have reached one blank, the label after it, and the label before it.
@@ -89,8 +84,10 @@ template <class T> struct StatePair {
   P blank, label, before;
   bool repeats;  // The two labels are equal, so a path must pass the blank.
 
-  // Takes a round's steps, and gives the label's value after each.
-  SG_INLINE void advance(const CtcRound<T>& round, P (&history)[steps]) {
+  // Takes a round's steps, and gives the label's value after each. It also calls `record` in each
+  // with that value before and after the frame's own probability.
+  template <class Record>
+  SG_INLINE void advance(const CtcRound<T>& round, P (&history)[steps], Record record) {
     P blanks[steps], labels[steps], borders[steps];
 #pragma unroll
     for (int i = 0; i < steps; i++) {
@@ -100,11 +97,13 @@ template <class T> struct StatePair {
 #pragma unroll
     for (int i = 0; i < steps; i++) {
       const P either = blank + before;
-      history[i] = label = (label + (repeats ? blank : either)) * labels[i];
+      const P arrival = label + (repeats ? blank : either);
+      history[i] = label = arrival * labels[i];
       blank = either * blanks[i];
       before.exponent = __shfl_up_sync(~0u, label.exponent, 1);
       before.mantissa = __shfl_up_sync(~0u, label.mantissa, 1);
       if (lane_index() == 0) before = borders[i];
+      record(arrival, label);
     }
     blank = blank.normalized(), label = label.normalized(), before = before.normalized();
   }
@@ -120,9 +119,8 @@ SG_INLINE void recurse(const CtcWork<T>& work, const CtcSample& sample, int64_t 
   using P = Probability<T>;
   constexpr int steps = CtcRound<T>::steps;
   const int count = sample.columns(), rounds = int(sample.frames) / steps + 1;
-  // The shuffles show the compiler that a warp's lanes branch together.
-  const int warp = __shfl_sync(~0u, threadIdx.x / warp_lanes, 0);
-  const bool is_feeder = __shfl_sync(~0u, threadIdx.y, 0);
+  const int warp = same_in_warp(threadIdx.x / warp_lanes);
+  const bool is_feeder = same_in_warp(threadIdx.y);
   const auto buffer = [&](int owner, int round) -> auto& {
     return buffers[2 * owner + (round & 1)];
   };
@@ -130,32 +128,50 @@ SG_INLINE void recurse(const CtcWork<T>& work, const CtcSample& sample, int64_t 
     return pair >= 0 && pair < count ? labels[is_backward ? count - 1 - pair : pair]
                                      : work.shape.blank;
   };
+  const int first_frame = is_backward ? sample.frames - 1 : 0, direction = is_backward ? -1 : 1;
+  P* const strip_borders = work.strip_borders_of(n, is_backward);
+  // Wide frames have left the cache by now, and memory takes longer than a round.
+  const int lead = work.shape.classes > NarrowTile::classes ? 3 : 0;
+
   for (int first = 0; first <= count; first += blockDim.x) {
     const int pair = first + threadIdx.x;
     const int last_warp = least<int>(count - first, blockDim.x - 1) / warp_lanes;
+    const auto exists = [&](int round) {
+      return warp <= last_warp && round >= 0 && round < rounds;
+    };
     const int64_t symbol = symbol_of(pair);
-    P* const lattice = work.lattice(sample, is_backward);
-    PairFeeder<T> feeder(work, sample, n, is_backward, logits, symbol,
-                         warp == 0 && first > 0 ? lattice + first - 1 : nullptr);
+    const PairInputs<T> inputs = {
+        int(sample.frames),
+        direction,
+        logits + work.shape.row(first_frame, n) * work.shape.classes + symbol,
+        direction * work.shape.samples * work.shape.classes,
+        work.normalizers_of(n) + first_frame,
+        warp == 0 && first > 0 ? strip_borders : nullptr};
+    FetchedRound<T> fetched = {};
     StatePair<T> states = {pair == 0 ? P::one() : P::zero(), P::zero(), P::zero(),
                            symbol == symbol_of(pair - 1)};
-    P* cell = lattice + pair;
-    for (int tick = -2; tick < rounds + last_warp; tick++) {
-      const auto exists = [&](int round) {
-        return warp <= last_warp && round >= 0 && round < rounds;
-      };
+    P* cell = work.lattice(sample, is_backward) + pair;
+
+    for (int tick = -2 - lead; tick < rounds + last_warp; tick++) {
       const int round = tick - warp;
       if (is_feeder) {
-        if (exists(round + 1)) feeder.publish(buffer(warp, round + 1), warp == 0);
-        if (exists(round + 2)) feeder.fetch(round + 2);
+        const FetchedRound<T> arrived = fetched;
+        if (exists(round + 2)) fetched = inputs.fetch(round + 2);
+        if (lead && exists(round + 2 + lead)) inputs.prefetch(round + 2 + lead);
+        if (exists(round + 1)) arrived.publish(buffer(warp, round + 1), warp == 0);
       } else if (exists(round)) {
         P history[steps];
-        states.advance(buffer(warp, round), history);
-        const bool is_border = lane_index() == warp_lanes - 1 && warp < last_warp;
+        states.advance(buffer(warp, round), history, [&](P arrival, P label) {
+          const P kept = {is_backward ? arrival.mantissa : label.mantissa,
+                          is_backward ? arrival.exponent : label.exponent};
+          if (pair < count) *cell = kept;
+          cell += count;
+        });
+        if (lane_index() == warp_lanes - 1 && pair < count) {
+          P* borders =
+              warp < last_warp ? buffer(warp + 1, round).borders : strip_borders + round * steps;
 #pragma unroll
-        for (int i = 0; i < steps; i++, cell += count) {
-          if (pair < count) *cell = history[i];
-          if (is_border) buffer(warp + 1, round).borders[i] = history[i];
+          for (int i = 0; i < steps; i++) borders[i] = history[i];
         }
       }
       __syncthreads();

@@ -9,11 +9,7 @@ namespace sg::nn {
 // Combines the values of a frame's threads: a part of a warp, a warp, or the whole block.
 template <int Lanes, class T, class Combine>
 SG_INLINE T across_frame(T value, T* warp_results, Combine combine) {
-  const auto across_lanes = [&](T part) {
-    for (int gap = Lanes / 2; gap; gap /= 2) part = combine(part, __shfl_xor_sync(~0u, part, gap));
-    return part;
-  };
-  value = across_lanes(value);
+  for (int gap = Lanes / 2; gap; gap /= 2) value = combine(value, __shfl_xor_sync(~0u, value, gap));
   if (Lanes < warp_lanes || blockDim.x == warp_lanes) return value;
   if (lane_index() == 0) warp_results[threadIdx.x / warp_lanes] = value;
   __syncthreads();
@@ -24,22 +20,26 @@ SG_INLINE T across_frame(T value, T* warp_results, Combine combine) {
   return value;
 }
 
-// Calls `visit(values, offset)` for the parts of a thread's share of a tile that lie before `end`.
-// A part is `Width` neighbouring classes, which move as one.
+// Neighbouring classes that move as one.
+template <class T, int Width> struct alignas(Width * sizeof(T)) FramePart {
+  T values[Width];
+
+  SG_INLINE void load(const T* from) { *this = *reinterpret_cast<const FramePart*>(from); }
+  SG_INLINE void store(T* to) const { *reinterpret_cast<FramePart*>(to) = *this; }
+};
+
+// Calls `visit(part, its first class)` for the parts that a thread holds, short of class `end`.
 template <class Tile, int Width, class T, class Visit>
 SG_INLINE void for_each_part(T (&held)[Tile::held], int end, Visit visit) {
-  struct alignas(Width * sizeof(T)) Part {
-    T values[Width];
-  };
   const int first = threadIdx.x / Tile::lanes * Tile::classes + threadIdx.x % Tile::lanes * Width;
 #pragma unroll
   for (int i = 0; i < Tile::held; i += Width)
     if (i * Tile::lanes < end - first)
-      visit(reinterpret_cast<Part&>(held[i]), first, i * Tile::lanes);
+      visit(reinterpret_cast<FramePart<T, Width>&>(held[i]), first + i * Tile::lanes);
 }
 
 // The block's x axis runs along a frame, and its y axis over frames. Classes beyond those that
-// the registers hold are read three times.
+// the registers hold are read three times. Frames past a sample's length get zeros.
 template <class Tile, class T, class InputLength>
 SG_INLINE void write_softmax(const CtcWork<T>& work, const T* __restrict__ logits,
                              const InputLength* input_lengths, const T* scales,
@@ -74,9 +74,7 @@ SG_INLINE void write_softmax(const CtcWork<T>& work, const T* __restrict__ logit
   const T blank_logit = is_read ? logits[shape.blank] : 0;
 #pragma unroll
   for (int i = 0; i < Tile::held; i++) held[i] = -infinity();
-  for_the_held(is_read, [&](auto& part, int first, int offset) {
-    part = *reinterpret_cast<decltype(&part)>(const_cast<T*>(logits) + first + offset);
-  });
+  for_the_held(is_read, [&](auto& part, int c) { part.load(logits + c); });
 #pragma unroll
   for (int i = 0; i < Tile::held; i++) top = fmax(top, held[i]);
   for_the_rest(is_read, [&](int64_t c) { top = fmax(top, logits[c]); });
@@ -90,14 +88,12 @@ SG_INLINE void write_softmax(const CtcWork<T>& work, const T* __restrict__ logit
   for_the_rest(is_read, [&](int64_t c) { sum += weight(logits[c]); });
   sum = across_frame<Tile::lanes>(sum, warp_sums, [](T a, T b) { return a + b; });
 
-  const T factor = scale / sum;
+  const T factor = is_read ? (scales_early(scale) ? scale : 1) / sum : 0;
 #pragma unroll
-  for (int i = 0; i < Tile::held; i++) held[i] = scaled(held[i], factor);
-  for_the_held(is_written, [&](auto& part, int first, int offset) {
-    *reinterpret_cast<decltype(&part)>(gradient + first + offset) = part;
-  });
+  for (int i = 0; i < Tile::held; i++) held[i] *= factor;
+  for_the_held(is_written, [&](auto& part, int c) { part.store(gradient + c); });
   for_the_rest(is_written,
-               [&](int64_t c) { gradient[c] = is_read ? scaled(weight(logits[c]), factor) : 0; });
+               [&](int64_t c) { gradient[c] = is_read ? weight(logits[c]) * factor : 0; });
 
   if (is_read && threadIdx.x == 0) {
     CtcNormalizer<T> normalizer = {top, log2(sum)};

@@ -13,6 +13,9 @@ SG_INLINE int64_t warp_index() { return thread_index() / warp_lanes; }
 SG_INLINE int64_t warp_count() { return thread_count() / warp_lanes; }
 SG_INLINE int lane_index() { return threadIdx.x % warp_lanes; }
 
+// For a value that all lanes share. It shows the compiler that they branch together.
+SG_INLINE int same_in_warp(int value) { return __shfl_sync(~0u, value, 0); }
+
 // All lanes of a warp must call these, and all get the result.
 template <class T> SG_INLINE T warp_sum(T value) {
   for (int gap = warp_lanes / 2; gap; gap /= 2) value += __shfl_xor_sync(~0u, value, gap);

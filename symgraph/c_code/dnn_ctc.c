@@ -91,90 +91,90 @@ __global__ void ctc_audit(sg::nn::CtcWork<DTYPE_INPUT_0> work, bool has_run,
 #include "dnn_tensor.h"
 
 namespace sg::nn {
-  // The other algorithm takes longer labels, but adds with atomics.
-  constexpr cudnnCTCLossAlgo_t ctc_algorithm = CUDNN_CTC_LOSS_ALGO_DETERMINISTIC;
-  constexpr int64_t cudnn_most_labels = 255;
+// The other algorithm takes longer labels, but adds with atomics.
+constexpr cudnnCTCLossAlgo_t ctc_algorithm = CUDNN_CTC_LOSS_ALGO_DETERMINISTIC;
+constexpr int64_t cudnn_most_labels = 255;
 
-  // The longest label that cuDNN is told of. It sizes its shared memory by this, but has a whole
-  // warp write there, which runs past the end for a small bound.
-  inline int64_t label_bound(const CtcShape& shape) {
-    return least(greatest(shape.longest(), int64_t(16)), cudnn_most_labels);
-  }
+// The longest label that cuDNN is told of. It sizes its shared memory by this, but has a whole
+// warp write there, which runs past the end for a small bound.
+inline int64_t label_bound(const CtcShape& shape) {
+  return least(greatest(shape.longest(), int64_t(16)), cudnn_most_labels);
+}
 
-  struct CtcDescriptors {
-    cudnnTensorDescriptor_t logits;  // Also for their gradient.
-    cudnnCTCLossDescriptor_t loss;
-  };
+struct CtcDescriptors {
+  cudnnTensorDescriptor_t logits;  // Also for their gradient.
+  cudnnCTCLossDescriptor_t loss;
+};
 
-  struct CtcPlan {
-    bool uses_cudnn;
-    size_t cudnn_bytes;
-  };
+struct CtcPlan {
+  bool uses_cudnn;
+  size_t cudnn_bytes;
+};
 
-  template<class T> struct CtcWorkspace {
-    CtcWork<T> work;
-    CudnnCtcInputs inputs = {};
-    char* cudnn_scratch = nullptr;
-    size_t bytes;
+template <class T> struct CtcWorkspace {
+  CtcWork<T> work;
+  CudnnCtcInputs inputs = {};
+  char* cudnn_scratch = nullptr;
+  size_t bytes;
 
-    CtcWorkspace(const CtcShape& shape, const Array& scales, const CtcPlan& plan, void* base) {
-      Carver carver = {base};
-      work = carve_ctc_work<T>(shape, scales, carver);
-      if (plan.uses_cudnn) {
-        inputs.longest = label_bound(shape);
-        carver.take(inputs.labels, shape.samples * inputs.longest);
-        carver.take(inputs.label_lengths, shape.samples);
-        carver.take(inputs.input_lengths, shape.samples);
-        carver.take(inputs.starts, shape.samples);
-        carver.take(inputs.is_done, shape.samples);
-        carver.take(cudnn_scratch, plan.cudnn_bytes);
-        work.is_done = inputs.is_done;
-      }
-      bytes = carver.used;
+  CtcWorkspace(const CtcShape& shape, const Array& scales, const CtcPlan& plan, void* base) {
+    Carver carver = {base};
+    work = carve_ctc_work<T>(shape, scales, carver);
+    if (plan.uses_cudnn) {
+      inputs.longest = label_bound(shape);
+      carver.take(inputs.labels, shape.samples * inputs.longest);
+      carver.take(inputs.label_lengths, shape.samples);
+      carver.take(inputs.input_lengths, shape.samples);
+      carver.take(inputs.starts, shape.samples);
+      carver.take(inputs.is_done, shape.samples);
+      carver.take(cudnn_scratch, plan.cudnn_bytes);
+      work.is_done = inputs.is_done;
     }
-  };
-
-  inline int describe(const CtcDescriptors& descriptors, const CtcShape& shape) {
-    const int sizes[] = {int(shape.frames), int(shape.samples), int(shape.classes)};
-    const int strides[] = {sizes[1] * sizes[2], sizes[2], 1};
-    SG_CHECK(cudnnSetTensorNdDescriptor(descriptors.logits, CUDNN_DATA_FLOAT, 3, sizes, strides));
-    SG_CHECK(cudnnSetCTCLossDescriptor_v9(descriptors.loss, CUDNN_DATA_FLOAT,
-                                          CUDNN_LOSS_NORMALIZATION_SOFTMAX,
-                                          CUDNN_CTC_ZERO_OOB_GRADIENTS, label_bound(shape)));
-    return 0;
+    bytes = carver.used;
   }
+};
 
-  template<class T> int plan_ctc(const CtcShape& shape, const Array& scales,
-                                 const CtcDescriptors& descriptors, CtcPlan& plan) {
-    const int64_t states = 2 * label_bound(shape) + 1;
-    if (shape.longest() > 0 && shape.classes > 1 && shape.samples > 0 &&
-        shape.samples <= cudnn_most_planes && shape.frames <= cudnn_most_planes &&
-        shape.frames * shape.samples * greatest(shape.classes, states) < 1 << 30) {
-      const cudnnHandle_t handle = cudnn();
-      if (!handle || describe(descriptors, shape)) return 1;
-      const cudnnStatus_t status = cudnnGetCTCLossWorkspaceSize_v8(
-          handle, ctc_algorithm, descriptors.loss, descriptors.logits, descriptors.logits,
-          &plan.cudnn_bytes);
-      if (!is_unsupported(status) && check(status, "cudnnGetCTCLossWorkspaceSize_v8")) return 1;
-      plan.uses_cudnn = !is_unsupported(status) && plan.cudnn_bytes <= options().workspace_limit;
-    }
-    request_workspace(CtcWorkspace<T>(shape, scales, plan, nullptr).bytes);
-    return 0;
-  }
+inline int describe(const CtcDescriptors& descriptors, const CtcShape& shape) {
+  const int sizes[] = {int(shape.frames), int(shape.samples), int(shape.classes)};
+  const int strides[] = {sizes[1] * sizes[2], sizes[2], 1};
+  SG_CHECK(cudnnSetTensorNdDescriptor(descriptors.logits, CUDNN_DATA_FLOAT, 3, sizes, strides));
+  SG_CHECK(cudnnSetCTCLossDescriptor_v9(descriptors.loss, CUDNN_DATA_FLOAT,
+                                        CUDNN_LOSS_NORMALIZATION_SOFTMAX,
+                                        CUDNN_CTC_ZERO_OOB_GRADIENTS, label_bound(shape)));
+  return 0;
+}
 
-  // Sets `has_run` unless cuDNN does not support the case.
-  template<class T> int call_ctc(const CtcDescriptors& descriptors, const CtcPlan& plan,
-                                 const CtcWorkspace<T>& memory, const Array& logits,
-                                 const Array& losses, const Array& gradient, bool& has_run) {
+template <class T> int plan_ctc(const CtcShape& shape, const Array& scales,
+                                const CtcDescriptors& descriptors, CtcPlan& plan) {
+  const int64_t states = 2 * label_bound(shape) + 1;
+  if (shape.longest() > 0 && shape.classes > 1 && shape.samples > 0 &&
+      shape.samples <= cudnn_most_planes && shape.frames <= cudnn_most_planes &&
+      shape.frames * shape.samples * greatest(shape.classes, states) < 1 << 30) {
     const cudnnHandle_t handle = cudnn();
-    if (!handle || describe(descriptors, memory.work.shape)) return 1;
-    const cudnnStatus_t status = cudnnCTCLoss_v8(
-        handle, ctc_algorithm, descriptors.loss, descriptors.logits, logits.data,
-        memory.inputs.labels, memory.inputs.label_lengths, memory.inputs.input_lengths, losses.data,
-        descriptors.logits, gradient.data, plan.cudnn_bytes, memory.cudnn_scratch);
-    has_run = !is_unsupported(status);
-    return has_run ? check(status, "cudnnCTCLoss_v8") : 0;
+    if (!handle || describe(descriptors, shape)) return 1;
+    const cudnnStatus_t status =
+        cudnnGetCTCLossWorkspaceSize_v8(handle, ctc_algorithm, descriptors.loss, descriptors.logits,
+                                        descriptors.logits, &plan.cudnn_bytes);
+    if (!is_unsupported(status) && check(status, "cudnnGetCTCLossWorkspaceSize_v8")) return 1;
+    plan.uses_cudnn = !is_unsupported(status) && plan.cudnn_bytes <= options().workspace_limit;
   }
+  request_workspace(CtcWorkspace<T>(shape, scales, plan, nullptr).bytes);
+  return 0;
+}
+
+// Sets `has_run` unless cuDNN does not support the case.
+template <class T> int call_ctc(const CtcDescriptors& descriptors, const CtcPlan& plan,
+                                const CtcWorkspace<T>& memory, const Array& logits,
+                                const Array& losses, const Array& gradient, bool& has_run) {
+  const cudnnHandle_t handle = cudnn();
+  if (!handle || describe(descriptors, memory.work.shape)) return 1;
+  const cudnnStatus_t status = cudnnCTCLoss_v8(
+      handle, ctc_algorithm, descriptors.loss, descriptors.logits, logits.data,
+      memory.inputs.labels, memory.inputs.label_lengths, memory.inputs.input_lengths, losses.data,
+      descriptors.logits, gradient.data, plan.cudnn_bytes, memory.cudnn_scratch);
+  has_run = !is_unsupported(status);
+  return has_run ? check(status, "cudnnCTCLoss_v8") : 0;
+}
 
 }  // namespace sg::nn
 

@@ -258,6 +258,19 @@ def test_zero_gradients_survive_any_seed(padded, concatenated):
             assert_array_equal(gradient[1], 0)
 
 
+def test_an_infinite_seed_keeps_the_gradient_s_signs(padded):
+    logits, seed = np.float32([[[0, 0, 0, -INF]]]), np.float32([INF])
+    for function in padded:
+        assert_array_equal(run(function, logits, [[1]], [1], [1], seed)[1], [[[INF, -INF, INF, 0]]])
+
+
+def test_repeated_calls_give_the_same_bits(device):
+    function = sg.compile(*ctc_graph(), device=device, deterministic=True)
+    batch = random_batch(np.random.default_rng(13), 200, 8, 4, 100)
+    first, *others = (run(function, *batch)[1] for _ in range(4))
+    assert_array_equal(others, [first] * 3)
+
+
 def test_empty_arrays(padded, concatenated):
     def integers(*shape):
         return np.zeros(shape, "int32")
