@@ -19,16 +19,20 @@ __global__ void ctc_locate_labels(sg::nn::CtcWork<DTYPE_INPUT_0> work,
 }
 
 __global__ void ctc_softmax_narrow(sg::nn::CtcWork<DTYPE_INPUT_0> work, const DTYPE_INPUT_0* logits,
-                                   const DTYPE_INPUT_2* input_lengths, const DTYPE_INPUT_0* scales,
-                                   DTYPE_INPUT_0* gradient) {
-  sg::nn::write_softmax<sg::nn::NarrowTile>(work, logits, input_lengths, scales, gradient);
+                                   const DTYPE_INPUT_1* labels, const DTYPE_INPUT_2* input_lengths,
+                                   const DTYPE_INPUT_3* label_lengths, const DTYPE_INPUT_0* scales,
+                                   sg::nn::CtcFaults faults, DTYPE_INPUT_0* gradient) {
+  sg::nn::write_softmax<sg::nn::NarrowTile>(work, logits, labels, input_lengths, label_lengths,
+                                            scales, faults, gradient);
 }
 
 __global__ void __launch_bounds__(sg::nn::most_softmax_threads)
     ctc_softmax_wide(sg::nn::CtcWork<DTYPE_INPUT_0> work, const DTYPE_INPUT_0* logits,
-                     const DTYPE_INPUT_2* input_lengths, const DTYPE_INPUT_0* scales,
-                     DTYPE_INPUT_0* gradient) {
-  sg::nn::write_softmax<sg::nn::WideTile>(work, logits, input_lengths, scales, gradient);
+                     const DTYPE_INPUT_1* labels, const DTYPE_INPUT_2* input_lengths,
+                     const DTYPE_INPUT_3* label_lengths, const DTYPE_INPUT_0* scales,
+                     sg::nn::CtcFaults faults, DTYPE_INPUT_0* gradient) {
+  sg::nn::write_softmax<sg::nn::WideTile<DTYPE_INPUT_0>>(work, logits, labels, input_lengths,
+                                                         label_lengths, scales, faults, gradient);
 }
 
 // A block for each sample and direction.
@@ -45,8 +49,17 @@ __global__ void __launch_bounds__(2 * sg::nn::most_strip_pairs, 1)
   const CtcSample sample = work.read_sample(n, input_lengths, label_lengths, faults);
   const CtcLabels<DTYPE_INPUT_1> labels = {work.shape, all_labels + sample.first_label};
   const bool is_backward = blockIdx.y;
-  for (int64_t i = threadIdx.x; i < sample.count; i += blockDim.x)
-    if (!work.shape.is_label(labels.given[i])) faults.reject_label(work.shape, labels.given[i], n);
+  const bool has_time = same_in_warp(threadIdx.y) == 0;  // Until its feeders have loaded a round.
+  if (has_time && is_backward && work.label_logits) {
+    prefetch_to_l2(work.label_logits_of(sample, 0), sample.frames * sample.columns());
+    prefetch_to_l2(work.normalizers_of(n), sample.frames);
+  }
+  if (has_time && !is_backward) {
+    for (int64_t i = threadIdx.x; i < sample.count; i += blockDim.x)
+      if (!work.shape.is_label(labels.given[i]))
+        faults.reject_label(work.shape, labels.given[i], n);
+    link_labels(labels, sample.columns(), work.linked_labels + sample.first_column);
+  }
   auto* buffers = reinterpret_cast<CtcRound<T>*>(ctc_rounds);
   recurse(work, sample, n, is_backward, logits, labels, buffers, [&](Probability<T> likelihood) {
     if (is_backward) return;
@@ -61,15 +74,14 @@ __global__ void __launch_bounds__(2 * sg::nn::most_strip_pairs, 1)
 
 // The grid's x axis runs over samples, and its y axis over frames, with a warp for a few.
 __global__ void __launch_bounds__(32 * sg::nn::correction_warps, 8)
-    ctc_correct(sg::nn::CtcWork<DTYPE_INPUT_0> work, const DTYPE_INPUT_1* all_labels,
-                const DTYPE_INPUT_0* scales, DTYPE_INPUT_0* gradient) {
+    ctc_correct(sg::nn::CtcWork<DTYPE_INPUT_0> work, const DTYPE_INPUT_0* scales,
+                DTYPE_INPUT_0* gradient) {
   using namespace sg::nn;
   using T = DTYPE_INPUT_0;
   const CtcShape& shape = work.shape;
   const int64_t n = blockIdx.x;
   if (work.skips(n)) return;
   const CtcSample sample = work.samples[n];
-  const CtcLabels<DTYPE_INPUT_1> labels = {shape, all_labels + sample.first_label};
   const Probability<T> likelihood = work.likelihoods[n];
   const bool has_shares = !likelihood.is_nan() && !likelihood.is_zero();
   const T scale = work.scale(scales, n), fill = likelihood.is_nan() ? sg::not_a_number() : 0;
@@ -77,7 +89,7 @@ __global__ void __launch_bounds__(32 * sg::nn::correction_warps, 8)
   for (int first = warp * frames_per_warp; first < sample.frames;
        first += gridDim.y * blockDim.y * frames_per_warp) {
     if (has_shares)
-      subtract_shares(work, sample, n, first, labels, likelihood, scales_early(scale) ? scale : 1,
+      subtract_shares(work, sample, n, first, likelihood, scales_early(scale) ? scale : 1,
                       gradient);
     if (has_shares && scales_early(scale)) continue;
     for (int frame = first; frame < least<int>(first + frames_per_warp, sample.frames); frame++) {
@@ -112,6 +124,10 @@ CtcWork<T> carve_ctc_work(const CtcShape& shape, const Array& scales, Carver& ca
   carver.take(work.label_starts, shape.is_padded ? 0 : shape.samples);
   carver.take(work.samples, shape.samples);
   carver.take(work.likelihoods, shape.samples);
+  carver.take(work.linked_labels, columns);
+  // Scattered reads from wide frames are slow once those have left the cache.
+  if (shape.classes > NarrowTile::classes && 2 * columns < shape.samples * shape.classes)
+    carver.take(work.label_logits, columns * shape.frames);
   carver.take(work.normalizers, shape.samples * shape.frames);
   carver.take(work.lattices, 2 * columns * work.lattice_rows());
   carver.take(work.strip_borders, 2 * shape.samples * work.lattice_rows());
@@ -162,17 +178,19 @@ int APPLY_SPECIFIC(align)(const sg::nn::CtcWork<DTYPE_INPUT_0>& work) {
   const T *logits = INPUT_0.as<T>(), *scales = INPUT_4.as<T>();
   const DTYPE_INPUT_1* labels = INPUT_1.as<DTYPE_INPUT_1>();
   const DTYPE_INPUT_2* input_lengths = INPUT_2.as<DTYPE_INPUT_2>();
+  const DTYPE_INPUT_3* label_lengths = INPUT_3.as<DTYPE_INPUT_3>();
+  const CtcFaults faults = ctc_faults();
   T* gradient = OUTPUT_1.as<T>();
 
   const bool is_narrow = shape.classes <= NarrowTile::classes;
   const auto softmax = is_narrow ? KERNEL(ctc_softmax_narrow) : KERNEL(ctc_softmax_wide);
   const sg::Grid frames =
-      is_narrow ? softmax_grid<NarrowTile>(shape) : softmax_grid<WideTile>(shape);
-  return softmax(frames, work, logits, input_lengths, scales, gradient) ||
+      is_narrow ? softmax_grid<NarrowTile>(shape) : softmax_grid<WideTile<T>>(shape);
+  return softmax(frames, work, logits, labels, input_lengths, label_lengths, scales, faults,
+                 gradient) ||
          KERNEL(ctc_recurse)(recursion_grid<T>(shape), work, logits, labels, input_lengths,
-                             INPUT_3.as<DTYPE_INPUT_3>(), ctc_faults(), PARAMS->zero_infinity,
-                             OUTPUT_0.as<T>()) ||
-         KERNEL(ctc_correct)(correction_grid(shape), work, labels, scales, gradient);
+                             label_lengths, faults, PARAMS->zero_infinity, OUTPUT_0.as<T>()) ||
+         KERNEL(ctc_correct)(correction_grid(shape), work, scales, gradient);
 }
 
 int APPLY_SPECIFIC(ctc)(const sg::Array& logits, const sg::Array& labels, const sg::Array&,

@@ -41,6 +41,13 @@ template <class Label> struct CtcLabels {
   }
 };
 
+// A label, and its links to the equal ones among the 32 that a warp takes together.
+struct alignas(16) LinkedLabel {
+  int64_t symbol;
+  int next_lane;  // Or -1.
+  int is_first;
+};
+
 // What a warp needs for one round of the recursion. `borders` is the label before its own ones.
 template <class T> struct alignas(16) CtcRound {
   static constexpr int steps = 32 / sizeof(T);
@@ -56,6 +63,8 @@ template <class T> struct CtcWork {
   int64_t* label_starts;  // Only for concatenated labels.
   CtcSample* samples;
   Probability<T>* likelihoods;
+  LinkedLabel* linked_labels;
+  T* label_logits;  // For each sample, frames x labels. Null unless they are gathered.
   CtcNormalizer<T>* normalizers;  // Samples x frames.
   Probability<T>* lattices;       // For each sample and direction, steps x labels in its order.
   Probability<T>* strip_borders;  // For each sample and direction, the last label of a strip.
@@ -64,6 +73,9 @@ template <class T> struct CtcWork {
   SG_INLINE T scale(const T* scales, int64_t n) const { return scales[has_one_scale ? 0 : n]; }
   SG_INLINE CtcNormalizer<T>* normalizers_of(int64_t n) const {
     return normalizers + n * shape.frames;
+  }
+  SG_INLINE T* label_logits_of(const CtcSample& sample, int64_t frame) const {
+    return label_logits + sample.first_column * shape.frames + frame * sample.columns();
   }
   // The last round runs past the frames.
   SG_INLINE int64_t lattice_rows() const { return shape.frames + CtcRound<T>::steps; }
@@ -100,8 +112,8 @@ template <class T> struct CtcWork {
 template <int Lanes, int Held> struct FrameTile {
   static constexpr int lanes = Lanes, held = Held, classes = Lanes * Held;
 };
-using NarrowTile = FrameTile<8, 8>;
-using WideTile = FrameTile<32, 16>;
+using NarrowTile = FrameTile<8, 16>;
+template <class T> using WideTile = FrameTile<32, 128 / sizeof(T)>;
 
 constexpr int most_softmax_threads = 1024, most_strip_pairs = 256;
 constexpr int correction_warps = 4, frames_per_warp = 4;

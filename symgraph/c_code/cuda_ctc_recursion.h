@@ -14,9 +14,13 @@
 
 namespace sg::nn {
 
-SG_INLINE void prefetch_to_l2(const void* address) {
+// The threads along the block's x axis call this.
+template <class T> SG_INLINE void prefetch_to_l2(const T* values, int64_t count) {
 #ifdef __CUDA_ARCH__
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+  constexpr int per_fetch = 64 / sizeof(T);
+#pragma unroll 1
+  for (int64_t i = threadIdx.x * per_fetch; i < count; i += blockDim.x * per_fetch)
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(values + i));
 #endif
 }
 
@@ -49,6 +53,7 @@ template <class T> struct PairInputs {
   static constexpr int steps = CtcRound<T>::steps;
 
   int frames, direction;
+  int label_frames;  // 0 for the last pair, which has no label.
   const T* logits;
   int64_t logit_stride;
   const CtcNormalizer<T>* normalizers;
@@ -59,20 +64,12 @@ template <class T> struct PairInputs {
     const T* logit = logits + round * steps * logit_stride;
 #pragma unroll
     for (int i = 0; i < steps; i++, logit += logit_stride)
-      fetched.logits[i] = i < frames - round * steps ? *logit : -infinity();
+      fetched.logits[i] = i < label_frames - round * steps ? *logit : -infinity();
     const int step = round * steps + lane_index() % steps;
     const CtcNormalizer<T> certain_blank = {0, 0, P::one()};
     fetched.normalizer = step < frames ? normalizers[step * direction] : certain_blank;
     fetched.border = borders && step < frames ? borders[step] : P::zero();
     return fetched;
-  }
-
-  SG_INLINE void prefetch(int round) const {
-    const T* logit = logits + round * steps * logit_stride;
-#pragma unroll
-    for (int i = 0; i < steps; i++, logit += logit_stride)
-      if (i < frames - round * steps) prefetch_to_l2(logit);
-    if (round * steps < frames) prefetch_to_l2(normalizers + round * steps * direction);
   }
 };
 
@@ -118,20 +115,19 @@ SG_INLINE void recurse(const CtcWork<T>& work, const CtcSample& sample, int64_t 
                        Finish finish) {
   using P = Probability<T>;
   constexpr int steps = CtcRound<T>::steps;
+  const CtcShape& shape = work.shape;
   const int count = sample.columns(), rounds = int(sample.frames) / steps + 1;
   const int warp = same_in_warp(threadIdx.x / warp_lanes);
   const bool is_feeder = same_in_warp(threadIdx.y);
   const auto buffer = [&](int owner, int round) -> auto& {
     return buffers[2 * owner + (round & 1)];
   };
+  const auto position_of = [&](int pair) { return is_backward ? count - 1 - pair : pair; };
   const auto symbol_of = [&](int pair) {
-    return pair >= 0 && pair < count ? labels[is_backward ? count - 1 - pair : pair]
-                                     : work.shape.blank;
+    return pair >= 0 && pair < count ? labels[position_of(pair)] : shape.blank;
   };
   const int first_frame = is_backward ? sample.frames - 1 : 0, direction = is_backward ? -1 : 1;
   P* const strip_borders = work.strip_borders_of(n, is_backward);
-  // Wide frames have left the cache by now, and memory takes longer than a round.
-  const int lead = work.shape.classes > NarrowTile::classes ? 3 : 0;
 
   for (int first = 0; first <= count; first += blockDim.x) {
     const int pair = first + threadIdx.x;
@@ -143,8 +139,10 @@ SG_INLINE void recurse(const CtcWork<T>& work, const CtcSample& sample, int64_t 
     const PairInputs<T> inputs = {
         int(sample.frames),
         direction,
-        logits + work.shape.row(first_frame, n) * work.shape.classes + symbol,
-        direction * work.shape.samples * work.shape.classes,
+        pair < count ? int(sample.frames) : 0,
+        work.label_logits ? work.label_logits_of(sample, first_frame) + position_of(pair)
+                          : logits + shape.row(first_frame, n) * shape.classes + symbol,
+        direction * (work.label_logits ? count : shape.samples * shape.classes),
         work.normalizers_of(n) + first_frame,
         warp == 0 && first > 0 ? strip_borders : nullptr};
     FetchedRound<T> fetched = {};
@@ -152,12 +150,11 @@ SG_INLINE void recurse(const CtcWork<T>& work, const CtcSample& sample, int64_t 
                            symbol == symbol_of(pair - 1)};
     P* cell = work.lattice(sample, is_backward) + pair;
 
-    for (int tick = -2 - lead; tick < rounds + last_warp; tick++) {
+    for (int tick = -2; tick < rounds + last_warp; tick++) {
       const int round = tick - warp;
       if (is_feeder) {
         const FetchedRound<T> arrived = fetched;
         if (exists(round + 2)) fetched = inputs.fetch(round + 2);
-        if (lead && exists(round + 2 + lead)) inputs.prefetch(round + 2 + lead);
         if (exists(round + 1)) arrived.publish(buffer(warp, round + 1), warp == 0);
       } else if (exists(round)) {
         P history[steps];

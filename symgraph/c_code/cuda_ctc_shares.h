@@ -7,11 +7,22 @@
 
 namespace sg::nn {
 
-// Adds up the values of the lanes that have the same key. Returns true in the first lane of each
-// such group, which gets the sums.
-template <class Key, class T, int Count> SG_INLINE bool sum_by_key(Key key, T (&values)[Count]) {
-  const unsigned group = __match_any_sync(~0u, key);
-  int next = __ffs(group & ~1u << lane_index()) - 1;  // The first lane not yet added, or -1.
+// Whole warps call this, with the block's x axis over the labels.
+template <class Label>
+SG_INLINE void link_labels(CtcLabels<Label> labels, int count, LinkedLabel* linked) {
+  for (int first = 0; first < count; first += blockDim.x) {
+    const int position = first + threadIdx.x;
+    const int64_t symbol = position < count ? labels[position] : -1;
+    const unsigned equal_lanes = __match_any_sync(~0u, symbol);
+    if (position < count)
+      linked[position] = {symbol, __ffs(equal_lanes & ~1u << lane_index()) - 1,
+                          __ffs(equal_lanes) - 1 == lane_index()};
+  }
+}
+
+// Adds to each lane's values those of all lanes that follow from `next`, which is -1 at the end.
+// Each turn doubles the links' reach.
+template <class T, int Count> SG_INLINE void sum_along_links(int next, T (&values)[Count]) {
   while (__any_sync(~0u, next >= 0)) {
 #pragma unroll
     for (int i = 0; i < Count; i++) {
@@ -21,15 +32,13 @@ template <class Key, class T, int Count> SG_INLINE bool sum_by_key(Key key, T (&
     const int after_next = __shfl_sync(~0u, next, next);
     if (next >= 0) next = after_next;
   }
-  return __ffs(group) - 1 == lane_index();
 }
 
 // A warp calls this for `frames_per_warp` frames of sample `n`. The atomics only spare it the wait
 // for a load: no other warp has these rows, so the order of the additions is fixed.
-template <class T, class Label>
-SG_INLINE void subtract_shares(const CtcWork<T>& work, const CtcSample& sample, int64_t n,
-                               int first_frame, CtcLabels<Label> labels, Probability<T> likelihood,
-                               T scale, T* gradient) {
+template <class T> SG_INLINE void subtract_shares(const CtcWork<T>& work, const CtcSample& sample,
+                                                  int64_t n, int first_frame,
+                                                  Probability<T> likelihood, T scale, T* gradient) {
   using P = Probability<T>;
   const CtcShape& shape = work.shape;
   const int count = sample.columns(), lane = lane_index();
@@ -46,7 +55,7 @@ SG_INLINE void subtract_shares(const CtcWork<T>& work, const CtcSample& sample, 
   for (int first = 0; first < count; first += warp_lanes) {
     const bool is_label = first + lane < count;
     const int position = least(first + lane, count - 1);
-    const int64_t symbol = labels[position];
+    const LinkedLabel label = work.linked_labels[sample.first_column + position];
     const P *alpha = alphas + position, *beta = betas - position;
     T shares[frames_per_warp];
 #pragma unroll
@@ -55,10 +64,11 @@ SG_INLINE void subtract_shares(const CtcWork<T>& work, const CtcSample& sample, 
       const T share = fmin((alpha[offset] * beta[-offset] * inverse).value(), T(1));
       totals[i] += shares[i] = is_label && i < frames ? share : 0;
     }
-    const bool has_sums = sum_by_key(is_label ? symbol : ~lane, shares);  // Idle lanes stay alone.
+    sum_along_links(is_label ? label.next_lane : -1, shares);
 #pragma unroll
     for (int i = 0; i < frames_per_warp; i++)
-      if (has_sums && shares[i] > 0) atomicAdd(gradient + i * stride + symbol, -shares[i] * scale);
+      if (label.is_first && shares[i] > 0)
+        atomicAdd(gradient + i * stride + label.symbol, -shares[i] * scale);
     __syncwarp();
   }
 

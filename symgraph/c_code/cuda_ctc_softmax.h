@@ -40,16 +40,18 @@ SG_INLINE void for_each_part(T (&held)[Tile::held], int end, Visit visit) {
 
 // The block's x axis runs along a frame, and its y axis over frames. Classes beyond those that
 // the registers hold are read three times. Frames past a sample's length get zeros.
-template <class Tile, class T, class InputLength>
+template <class Tile, class T, class Label, class InputLength, class LabelLength>
 SG_INLINE void write_softmax(const CtcWork<T>& work, const T* __restrict__ logits,
-                             const InputLength* input_lengths, const T* scales,
-                             T* __restrict__ gradient) {
+                             const Label* all_labels, const InputLength* input_lengths,
+                             const LabelLength* label_lengths, const T* scales,
+                             const CtcFaults& faults, T* __restrict__ gradient) {
   __shared__ T warp_tops[warp_lanes], warp_sums[warp_lanes];
   const CtcShape& shape = work.shape;
   const int64_t row = int64_t(blockIdx.x) * blockDim.y + threadIdx.y;
   const int64_t frame = row / shape.samples, n = row - frame * shape.samples;
   const bool is_written = frame < shape.frames && !work.skips(n);
-  const bool is_read = is_written && frame < int64_t(input_lengths[n]);
+  const CtcSample sample = work.read_sample(n, input_lengths, label_lengths, faults);
+  const bool is_read = is_written && frame < sample.frames;
   const T scale = work.scale(scales, n);
   logits += row * shape.classes, gradient += row * shape.classes;
 
@@ -75,6 +77,12 @@ SG_INLINE void write_softmax(const CtcWork<T>& work, const T* __restrict__ logit
 #pragma unroll
   for (int i = 0; i < Tile::held; i++) held[i] = -infinity();
   for_the_held(is_read, [&](auto& part, int c) { part.load(logits + c); });
+  if (Tile::lanes == warp_lanes && is_read && work.label_logits) {
+    const CtcLabels<Label> labels = {shape, all_labels + sample.first_label};
+#pragma unroll 1
+    for (int i = threadIdx.x; i < sample.columns(); i += blockDim.x)
+      work.label_logits_of(sample, frame)[i] = logits[labels[i]];
+  }
 #pragma unroll
   for (int i = 0; i < Tile::held; i++) top = fmax(top, held[i]);
   for_the_rest(is_read, [&](int64_t c) { top = fmax(top, logits[c]); });

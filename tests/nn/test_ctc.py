@@ -102,17 +102,23 @@ def test_large_batches_agree_with_torch(padded, sizes, scale):
         assert_results(run(function, *batch), in_torch(*batch), LONG_TOLERANCE)
 
 
-@pytest.mark.parametrize("classes", [2, 64, 65, 512, 513, 1030, 2052, 16384, 16387])
-def test_class_counts_around_what_threads_hold(padded, classes):
-    batch = random_batch(np.random.default_rng(classes), 5, 3, classes, 2)
-    for function in padded:
-        assert_results(run(function, *batch), in_torch(*batch))
+@pytest.mark.parametrize("classes", [2, 128, 129, 1024, 1025, 2052, 32768, 32771])
+def test_class_counts_around_what_threads_hold(padded, concatenated, classes):
+    logits, labels, *_, seed = random_batch(np.random.default_rng(classes), 7, 4, classes, 3)
+    rest = np.array([7, 2, 5, 6]), np.array([3, 0, 2, 3]), seed
+    expected = in_torch(logits, labels, *rest)
+    for functions, given in [
+        (padded, labels),
+        (concatenated, labels[np.arange(3) < rest[1][:, None]]),
+    ]:
+        for function in functions:
+            assert_results(run(function, logits, given, *rest), expected)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_label_counts_around_warps_and_blocks(device, dtype):
+@pytest.mark.parametrize(("dtype", "classes"), [("float32", 4), ("float64", 4), ("float32", 600)])
+def test_label_counts_around_warps_and_blocks(device, dtype, classes):
     counts = np.array([31, 32, 33, 64, 255, 256, 257])
-    logits, labels, _, _, seed = random_batch(np.random.default_rng(6), 400, 7, 4, 257, dtype)
+    logits, labels, _, _, seed = random_batch(np.random.default_rng(6), 400, 7, classes, 257, dtype)
     batch = logits, labels, np.array([63, 64, 65, 400, 399, 392, 400]), counts, seed
     expected = in_torch(*batch)
     assert np.isfinite(expected[0]).all()
