@@ -8,6 +8,7 @@ from symgraph.compiler.program import OpCall, Step
 from symgraph.graph import as_variable
 from symgraph.graph.printing import Listing
 from symgraph.graph.sizes import show_shape
+from symgraph.loops.kernel import Bundle
 from symgraph.runtime.function import Function
 
 
@@ -44,6 +45,8 @@ def _function_lines(function: Function) -> list[str]:
 def _describe(step: Step) -> str:
     if isinstance(step, OpCall):
         return f"call {step.node.op.label}"
+    if isinstance(step, Bundle):
+        return f"one launch for {'; '.join(map(_describe, step.kernels))}"
     kind = "column" if step.is_column else "row" if step.reduced else "map"
     kind = "scatter" if step.colliding else kind if step.parts is None else f"split {kind}"
     traffic = f"reads {len(step.reads)}, writes {len(step.writes)}"

@@ -1,8 +1,7 @@
 """Turns a graph into steps, putting as many loops into each kernel as can share one."""
 
 from collections import defaultdict
-from dataclasses import dataclass
-from itertools import count
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -10,7 +9,9 @@ from symgraph.compiler.function_graph import FunctionGraph
 from symgraph.compiler.group import Group
 from symgraph.compiler.inlining import inlined_variables
 from symgraph.compiler.lower import memory_of
+from symgraph.compiler.nest import Nest
 from symgraph.compiler.options import Target
+from symgraph.compiler.order import Order, Slot
 from symgraph.compiler.program import OpCall, Operand, Program, Step
 from symgraph.graph import Constant, Node, Variable, nodes_in_order, sizes
 from symgraph.graph.sizes import Atom
@@ -22,27 +23,21 @@ from symgraph.ops.c_op import COp
 from symgraph.ops.lowering import Looped
 
 _NEIGHBOURS = 4  # How many earlier readers of a buffer a piece tries to join.
-
-
-@dataclass(eq=False)
-class _Slot:
-    """A step and its place in the order."""
-
-    work: Group | OpCall
-    stage: int
-    position: int
-    has_dependents: bool = False
+# Compilers slow down on longer bodies, and a GPU kernel takes a limited number of parameters.
+_MOST_INSTRUCTIONS = 400
 
 
 class _Fuser:
-    def __init__(self, graph: FunctionGraph) -> None:
-        self.slots: list[_Slot] = []
+    def __init__(self, graph: FunctionGraph, target: Target) -> None:
+        self.order = Order()
         self.constants: dict[Buffer, np.ndarray] = {}
-        self._inlined = inlined_variables(graph)
+        self.inlined = inlined_variables(graph)
+        self.assembled: set[Variable] = set()
+        self._target = target
+        self._updates = set(map(memory_of, graph.updates.values()))
         self._buffers: dict[Variable, Buffer] = {}
-        self._writers: dict[Variable, list[_Slot]] = defaultdict(list)
-        self._readers: dict[Variable, list[_Slot]] = defaultdict(list)
-        self._positions = count()
+        self._writers: dict[Variable, list[Slot]] = defaultdict(list)
+        self._readers: dict[Variable, list[Slot]] = defaultdict(list)
 
     def buffer_of(self, variable: Variable) -> Buffer:
         if variable not in self._buffers:
@@ -59,60 +54,63 @@ class _Fuser:
             call = OpCall(
                 node, [*map(self.operand, node.arrays)], [*map(self.operand, node.outputs)]
             )
-            needs = [slot for v in node.arrays for slot in self._writers[memory_of(v)]]
-            self._record(self._new_slot(call, stage), needs, node)
+            self._new_slot(call, stage, map(memory_of, node.arrays), node)
         elif not isinstance(node.op, Looped):
             problem = "it has no native code; make it a COp, or compile with mode='reference'"
             raise NotImplementedError(node.origin.describe([], problem))
-        elif node.outputs[0] not in self._inlined and node.outputs[0].type.size != 0:
+        elif node.outputs[0] not in self.inlined and node.outputs[0].type.size != 0:
             pieces = [p for p in node.op.pieces(node) if p.reduced or 0 not in p.shape]
+            if len(pieces) > 1:
+                self.assembled.update(node.outputs)
             for piece in pieces:
-                group = self._add_piece(piece, node, stage)
-                if len(pieces) > 1:
-                    group.mark_partly_written(self.buffer_of(node.outputs[0]))
+                self._add_piece(piece, node, stage)
 
-    def _add_piece(self, piece: Piece, node: Node, stage: int) -> Group:
-        loaded = {source for v in piece.reads for source in self._inlined.get(v, [v])}
-        needs = [slot for v in loaded for slot in self._writers[v]]
-        if piece.scattered is not None:
-            needs += self._writers[node.outputs[0]]
-        slot = self._join(piece, stage, loaded, needs)
-        slot = slot or self._new_slot(Group(piece, self._inlined, self.buffer_of), stage)
-        self._record(slot, needs, node)
-        for variable in loaded:
-            if variable.ndim:
-                self._readers[variable].append(slot)
-        assert isinstance(slot.work, Group)
-        return slot.work
-
-    def _join(
-        self, piece: Piece, stage: int, loaded: set[Variable], needs: list[_Slot]
-    ) -> _Slot | None:
-        """Try the kernels that produce the piece's inputs, then those that read them too."""
-        neighbours = [slot for v in loaded for slot in self._readers[v][-_NEIGHBOURS:]]
-        latest = max((slot.position for slot in needs), default=-1)
-        for slot in sorted({*needs, *neighbours}, key=lambda s: (s not in needs, -s.position)):
-            can_wait = slot.position >= latest or not slot.has_dependents
-            if (
-                can_wait
-                and slot.stage == stage
-                and isinstance(slot.work, Group)
-                and slot.work.admit(piece)
-            ):
-                if slot.position < latest:
-                    slot.position = next(self._positions)
-                return slot
-        return None
-
-    def _new_slot(self, work: Group | OpCall, stage: int) -> _Slot:
-        self.slots.append(_Slot(work, stage, next(self._positions)))
-        return self.slots[-1]
-
-    def _record(self, slot: _Slot, needs: list[_Slot], node: Node) -> None:
-        for needed in needs:
-            needed.has_dependents |= needed is not slot
+    def _new_slot(
+        self, work: Group | OpCall, stage: int, needed: Iterable[Variable], node: Node
+    ) -> Slot:
+        slot = self.order.append(work, stage, (s for v in needed for s in self._writers[v]))
         for output in node.outputs:
             self._writers[output].append(slot)
+        return slot
+
+    def _add_piece(self, piece: Piece, node: Node, stage: int) -> None:
+        """It joins the kernels that produce its inputs, and then those that read them too."""
+        loaded = {source for v in piece.reads for source in self.inlined.get(v, [v])}
+        group = Group(Nest.of(piece), self).extended(Nest.of(piece), [piece])
+        assert group
+        earlier_pieces = node.outputs if piece.scattered is not None else ()
+        slot = self._new_slot(group, stage, [*loaded, *earlier_pieces], node)
+
+        needs = set(slot.needs)
+        neighbours = {reader.current for v in loaded for reader in self._readers[v][-_NEIGHBOURS:]}
+        for needed in needs:  # The second steps of one kernel's split reductions belong together.
+            if isinstance(needed.work, Group) and needed.work.nest.split:
+                neighbours |= needed.dependents
+        candidates = needs | neighbours
+        if node.outputs[0] in self._updates:  # Only a plain map can wait, and write in place.
+            candidates = {s for s in candidates if isinstance(s.work, Group) and s.work.nest.is_map}
+        for other in sorted(candidates, key=lambda s: (s not in needs, -s.position)):
+            self._merge(*sorted([slot.current, other.current], key=lambda s: s.position))
+        for variable in loaded:
+            if variable.ndim and slot.current not in self._readers[variable][-1:]:
+                self._readers[variable].append(slot.current)
+
+    def _merge(self, earlier: Slot, later: Slot) -> None:
+        first, second = earlier.work, later.work
+        if not isinstance(first, Group) or not isinstance(second, Group) or first is second:
+            return
+        # Labels that were checked only as the losses are summed would come late for the gradient.
+        if first.can_fault and second.nest != first.nest == Nest(second.nest.extents):
+            return
+        if (
+            earlier.stage == later.stage
+            and len(first.numbers) + len(second.numbers) <= _MOST_INSTRUCTIONS
+            and (nest := first.nest.united(second.nest, self._target))
+            and (between := later.needs_after(earlier)) is not None
+            and (group := first.extended(nest, second.pieces))
+        ):
+            earlier.work = group
+            self.order.merge(earlier, later, between)
 
 
 def _schedule(graph: FunctionGraph) -> tuple[dict[Node, int], dict[Atom, int]]:
@@ -140,16 +138,16 @@ def _sizes_in(variable: Variable) -> sizes.Shape:
 
 def fuse(graph: FunctionGraph, target: Target) -> Program:
     order, known_from = _schedule(graph)
-    fuser = _Fuser(graph)
+    fuser = _Fuser(graph, target)
     for node, stage in order.items():
         fuser.add(node, stage)
 
     stages: list[list[Step]] = [[] for _ in range(1 + max(known_from.values(), default=0))]
     wanted = {fuser.operand(root).buffer for root in graph.roots}
-    for slot in sorted(fuser.slots, key=lambda slot: -slot.position):
+    for slot in reversed(fuser.order.slots):
         step = slot.work.kernel() if isinstance(slot.work, Group) else slot.work
         if isinstance(step, Kernel):
-            step = without_unread_stores(step, wanted, reload=reloads_costly_values(target))
+            step = without_unread_stores(step, wanted, reload=not target.is_gpu)
             if not step.effects:
                 continue
             step = step.collapsed()
@@ -167,8 +165,3 @@ def fuse(graph: FunctionGraph, target: Target) -> Program:
         measured={atom: fuser.operand(value).buffer for atom, value in graph.measured.items()},
         known_from=known_from,
     )
-
-
-def reloads_costly_values(target: Target) -> bool:
-    """On the CPU, vector and scalar maths round differently, so `x == max(x)` needs one `x`."""
-    return not target.is_gpu

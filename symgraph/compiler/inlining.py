@@ -4,6 +4,7 @@ A value of its own need not reach memory: if all its users end up in its kernel,
 dropped.
 """
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -11,10 +12,11 @@ from symgraph.compiler.function_graph import FunctionGraph
 from symgraph.compiler.lower import memory_of
 from symgraph.graph import Node, Variable
 from symgraph.ops.c_op import COp
-from symgraph.ops.lowering import Inlined
+from symgraph.ops.lowering import Inlined, Looped
 
 # The most ops in one inlined expression. It bounds recursion, and growth by repeated inlining.
 _HEAVIEST = 64
+_HEAVIEST_REPEATED = 4  # The most arithmetic ops in a value that each user computes for itself.
 
 
 def inlined_variables(graph: FunctionGraph) -> dict[Variable, frozenset[Variable]]:
@@ -36,6 +38,7 @@ def inlined_variables(graph: FunctionGraph) -> dict[Variable, frozenset[Variable
 def _needing_own_value(graph: FunctionGraph, nodes: Sequence[Node]) -> set[Variable]:
     """Those that must be in memory, and those that inlining would compute again and again."""
     in_memory = [v for node in nodes if isinstance(node.op, COp) for v in node.arrays]
+    in_memory += [v for n in nodes if isinstance(n.op, Looped) for v in n.op.needs_memory(n)]
     own = {memory_of(variable) for variable in (*graph.roots, *in_memory)}
 
     trivial: set[Variable] = set()  # Plain arithmetic on scalars and positions.
@@ -43,6 +46,7 @@ def _needing_own_value(graph: FunctionGraph, nodes: Sequence[Node]) -> set[Varia
         is_cheap = isinstance(node.op, Inlined) and node.op.cost <= 1
         if is_cheap and all(not v.ndim or v in trivial for v in node.arrays):
             trivial.update(node.outputs)
+    trivial |= _cheaper_than_memory(nodes, own)
 
     evaluations: Counter[Variable] = Counter()
     repeated: set[Variable] = set()
@@ -54,7 +58,35 @@ def _needing_own_value(graph: FunctionGraph, nodes: Sequence[Node]) -> set[Varia
         is_inlined = isinstance(op, Inlined) and output not in own
         for variable in set(node.arrays):
             evaluations[variable] += evaluations[output] if is_inlined else 1
-            repeats = isinstance(op, Inlined) and op.repeats(node, variable)
+            repeats = isinstance(op, Looped) and op.repeats(node, variable)
             if repeats or (is_inlined and output in repeated):
                 repeated.add(variable)
     return own
+
+
+def _cheaper_than_memory(nodes: Sequence[Node], stored: set[Variable]) -> set[Variable]:
+    """Those that take a little arithmetic on no more stored elements than they have.
+
+    `conv(x) + bias` is one: the forward and the backward pass each add the bias for themselves.
+    """
+    sources: dict[Variable, frozenset[Variable]] = {}
+    weights: dict[Variable, int] = {}
+    inlinable = {node.outputs[0] for node in nodes if isinstance(node.op, Inlined)} - stored
+    for node in nodes:
+        op, output = node.op, node.outputs[0]
+        if not isinstance(op, Inlined) or op.cost > 1 or output not in inlinable:
+            continue
+        large = [v for v in node.arrays if 8 * _count(v) > _count(output)]
+        if all(v in sources or v not in inlinable for v in large):
+            weights[output] = op.cost + sum(weights.get(v, 0) for v in large)
+            sources[output] = frozenset().union(*(sources.get(v, [v]) for v in large))
+    return {
+        variable
+        for variable, loaded in sources.items()
+        if weights[variable] <= _HEAVIEST_REPEATED and sum(map(_count, loaded)) <= _count(variable)
+    }
+
+
+def _count(variable: Variable) -> int:
+    """An estimate of the size, in which each open axis has a middling size."""
+    return math.prod(size if isinstance(size, int) else 64 for size in variable.type.shape)

@@ -5,18 +5,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from symgraph.compiler.c_text import c_error, c_string, render, with_line_numbers
+from symgraph.compiler.cpu_source import print_for_cpu
 from symgraph.compiler.dependencies import dependencies
-from symgraph.compiler.kernel_source import NAME, Parameter, print_kernel
+from symgraph.compiler.gpu_source import print_for_gpu
 from symgraph.compiler.options import Options, Target
 from symgraph.compiler.program import OpCall, Operand, Place, Program, Step
 from symgraph.compiler.size_table import SizeTable
 from symgraph.compiler.splice import Splicer
+from symgraph.compiler.statement_source import NAME, Parameter
 from symgraph.compiler.toolchain import vector_functions
 from symgraph.graph import Origin, Shape
 from symgraph.graph.sizes import Expr, product
 from symgraph.graph.types import size_values
 from symgraph.loops.instructions import Buffer, Fault
-from symgraph.loops.kernel import Kernel
+from symgraph.loops.kernel import Bundle, Kernel
 from symgraph.ops.c_op import COp
 
 HOST_FILE, DEVICE_FILE = "module.cpp", "kernels.cu"
@@ -60,9 +62,12 @@ class _Tables:
             "after": after,
         }
 
-    def launch(self, kernel: Kernel) -> dict[str, Any]:
-        source = print_kernel(kernel, self.target, self.options)
-        self.sizes.number(product(kernel.axes.values()), planned=False)  # It must not overflow.
+    def launch(self, kernel: Kernel | Bundle) -> dict[str, Any]:
+        members = kernel.kernels if isinstance(kernel, Bundle) else [kernel]
+        for member in members:  # Their extents must not overflow.
+            self.sizes.number(product(member.axes.values()), planned=False)
+        is_gpu = self.target.is_gpu
+        source = print_for_gpu(members, self.options) if is_gpu else print_for_cpu(*members)
         return {
             "kernel": self.kernels.setdefault(source.text, f"kernel_{len(self.kernels)}"),
             "parameters": [self._parameter(parameter) for parameter in source.parameters],

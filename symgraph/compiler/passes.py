@@ -4,14 +4,18 @@ from collections.abc import Collection
 
 from symgraph.autodiff import expand_gradients
 from symgraph.compiler.bind_sizes import bind_sizes
+from symgraph.compiler.bundle import bundle_maps
 from symgraph.compiler.commit import commit_updates
 from symgraph.compiler.ctc import specialize_ctc
 from symgraph.compiler.function_graph import FunctionGraph
 from symgraph.compiler.fuse import fuse
-from symgraph.compiler.lower import DECOMPOSE, add_copies, split_reductions
+from symgraph.compiler.layout import with_channels_last
+from symgraph.compiler.lower import DECOMPOSE, add_copies
 from symgraph.compiler.memory import place_buffers
 from symgraph.compiler.options import Options, Target
 from symgraph.compiler.program import Program
+from symgraph.compiler.split import split_reductions
+from symgraph.compiler.windows import windows_as_loops
 from symgraph.rewrites import Phase, active_rules, rewrite
 
 
@@ -37,11 +41,25 @@ def scheduled(graph: FunctionGraph, options: Options, target: Target) -> Program
     graph = specialize_ctc(graph, options, target)
     rules = [*active_rules([Phase.CANONICALIZE], options.disable), DECOMPOSE]
     graph = graph.with_roots(rewrite(graph.roots, rules))
+    if target.is_gpu:
+        graph = _arranged_for_gpu(graph, options)
     graph = split_reductions(graph, target)
     graph = add_copies(graph, target, options)
     program = fuse(graph, target)
     program = commit_updates(program)
+    if target.is_gpu:
+        program = bundle_maps(program)
     return place_buffers(program)
+
+
+def _arranged_for_gpu(graph: FunctionGraph, options: Options) -> FunctionGraph:
+    roots = graph.roots
+    if options.kernels != "library":
+        graph = windows_as_loops(graph)
+    if options.kernels != "own" and options.precision == "tf32":
+        graph = with_channels_last(graph)
+    is_unchanged = all(new is old for new, old in zip(graph.roots, roots, strict=True))
+    return graph if is_unchanged else _rewritten(graph, [Phase.CANONICALIZE], options)
 
 
 def _rewritten(graph: FunctionGraph, phases: Collection[Phase], options: Options) -> FunctionGraph:

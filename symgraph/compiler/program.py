@@ -10,7 +10,7 @@ from symgraph.compiler.function_graph import FunctionGraph
 from symgraph.graph import Node, Shape, Size, sizes
 from symgraph.graph.sizes import Atom
 from symgraph.loops.instructions import Buffer
-from symgraph.loops.kernel import Kernel
+from symgraph.loops.kernel import Bundle, Kernel
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class OpCall:
         return [operand.buffer for operand in self.outputs]
 
 
-Step = Kernel | OpCall
+Step = Kernel | Bundle | OpCall
 
 
 class Place(enum.Enum):

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from symgraph.graph import Variable, dtypes, sizes
 from symgraph.graph.sizes import Expr, Shape, Size
 from symgraph.loops.index import Index, Loaded
-from symgraph.loops.instructions import Compute, Effect, Instruction, Literal, Position, Ref
+from symgraph.loops.instructions import Compute, Effect, Holds, Instruction, Literal, Position, Ref
 
 
 class Body(ABC):
@@ -32,6 +33,10 @@ class Body(ABC):
     ) -> None:
         """Set one element of a variable."""
 
+    @abstractmethod
+    def write_total(self, variable: Variable, index: Index, value: Ref, combiner: str) -> None:
+        """Set one element of a variable to `value` combined over the piece's reduced axes."""
+
     def add(self, instruction: Instruction) -> Ref:
         return self.numbers.setdefault(instruction, len(self.numbers))
 
@@ -46,7 +51,8 @@ class Body(ABC):
 
     def as_index(self, value: Ref) -> Size:
         """An int64 value, known to be a valid position, as an index expression."""
-        return Expr.of(Loaded(value))
+        source = next(islice(self.numbers, value, None))
+        return source.index if isinstance(source, Position) else Expr.of(Loaded(value))
 
     def choose(
         self, guards: Sequence[Size], dtype: np.dtype, inside: Callable[[], Ref], outside: Ref
@@ -60,11 +66,10 @@ class Body(ABC):
             value = inside()
         finally:
             self.guards = outer
-        for guard in guards:
-            value = self.compute(
-                "{0} >= 0 ? {1} : {2}", dtype, self.position(guard), value, outside
-            )
-        return value
+        if not guards:
+            return value
+        holds = self.add(Holds(dtypes.BOOL, tuple(guards)))
+        return self.compute("{0} ? {1} : {2}", dtype, holds, value, outside)
 
     @contextmanager
     def attempt(self) -> Iterator[None]:

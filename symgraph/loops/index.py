@@ -1,5 +1,6 @@
 """Index expressions: sizes that may also mention loop counters and loaded positions."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -30,12 +31,23 @@ def counter(axis: int) -> Expr:
     return Expr.of(Counter(axis))
 
 
+def without_constant(index: Size) -> tuple[Size, int]:
+    """The symbolic terms of an index, and its constant term."""
+    constant = index.terms.get(frozenset(), 0) if isinstance(index, Expr) else index
+    return index - constant if constant else index, constant
+
+
 def quotient(position: Size, divisor: Size) -> Size:
     """`position // divisor` for a position that is not negative, which is cheaper in C."""
     if position == 0 or divisor in (0, 1):
         return position
     if isinstance(position, int) and isinstance(divisor, int):
         return position // divisor
+    if isinstance(position, Expr) and isinstance(divisor, int):
+        varying, _ = without_constant(position)
+        assert isinstance(varying, Expr)
+        if (common := math.gcd(divisor, *varying.terms.values())) > 1:
+            return quotient(position // common, divisor // common)
     return Expr.of(Call(QUOTIENT, position, divisor))
 
 

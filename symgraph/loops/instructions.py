@@ -1,7 +1,8 @@
 """What the body of a loop is made of. Instructions refer to earlier ones by their number."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -31,7 +32,7 @@ class Statement:
     def indices(self) -> tuple[Size, ...]:
         return ()
 
-    @property
+    @cached_property
     def operands(self) -> list[Ref]:
         """Every instruction that this one needs, also through its index expressions."""
         loaded = [s.instruction for s in sizes.symbols(*self.indices) if isinstance(s, Loaded)]
@@ -40,10 +41,13 @@ class Statement:
     def reindexed(self, change: Callable[[Size], Size]) -> Self:
         return self
 
+    def with_values(self, values: Sequence[Ref]) -> Self:
+        return self
+
 
 @dataclass(frozen=True)
 class Instruction(Statement):
-    """A statement that gives a scalar."""
+    """A statement that gives a value: a scalar, or else a vector of adjacent elements."""
 
     dtype: np.dtype
 
@@ -68,12 +72,27 @@ class Position(Instruction):
 
 
 @dataclass(frozen=True)
+class Holds(Instruction):
+    """Whether none of `guards` is negative."""
+
+    guards: tuple[Size, ...]
+
+    @property
+    def indices(self) -> tuple[Size, ...]:
+        return self.guards
+
+    def reindexed(self, change: Callable[[Size], Size]) -> Self:
+        return replace(self, guards=tuple(map(change, self.guards)))
+
+
+@dataclass(frozen=True)
 class Load(Instruction):
     """An element of a buffer; zero, without touching memory, if any of `guards` is negative."""
 
     buffer: Buffer
     offset: Size
     guards: tuple[Size, ...] = ()
+    width: int = 1  # With more, it gives a vector, and the offset is a multiple of that.
 
     @property
     def indices(self) -> tuple[Size, ...]:
@@ -95,6 +114,24 @@ class Compute(Instruction):
     def values(self) -> tuple[Ref, ...]:
         return self.arguments
 
+    def with_values(self, values: Sequence[Ref]) -> Self:
+        return replace(self, arguments=tuple(values))
+
+
+@dataclass(frozen=True)
+class Element(Instruction):
+    """One element of a vector."""
+
+    vector: Ref
+    position: int
+
+    @property
+    def values(self) -> tuple[Ref, ...]:
+        return (self.vector,)
+
+    def with_values(self, values: Sequence[Ref]) -> Self:
+        return replace(self, vector=values[0])
+
 
 @dataclass(frozen=True)
 class Fold(Instruction):
@@ -107,26 +144,39 @@ class Fold(Instruction):
     def values(self) -> tuple[Ref, ...]:
         return (self.value,)
 
+    def with_values(self, values: Sequence[Ref]) -> Self:
+        return replace(self, value=values[0])
+
 
 @dataclass(frozen=True)
 class Store(Statement):
-    """Writes `value`, or with a `combiner` merges it into what is there."""
+    """Writes `value`, or with a `combiner` merges it into what is there, if `guards` hold."""
 
     buffer: Buffer
     offset: Size
     value: Ref
     combiner: str | None = None
+    guards: tuple[Size, ...] = ()
+    following: tuple[Ref, ...] = ()  # Values for the next elements, written as one vector.
 
     @property
     def values(self) -> tuple[Ref, ...]:
-        return (self.value,)
+        return (self.value, *self.following)
 
     @property
     def indices(self) -> tuple[Size, ...]:
-        return (self.offset,)
+        return (self.offset, *self.guards)
 
     def reindexed(self, change: Callable[[Size], Size]) -> Self:
-        return replace(self, offset=change(self.offset))
+        return replace(self, offset=change(self.offset), guards=tuple(map(change, self.guards)))
+
+    def with_values(self, values: Sequence[Ref]) -> Self:
+        return replace(self, value=values[0], following=tuple(values[1:]))
+
+
+@dataclass(frozen=True)
+class Tally(Store):
+    """Combines `value` over all the rows in one part of a row kernel, and then writes it."""
 
 
 @dataclass(frozen=True)
@@ -140,15 +190,26 @@ class Fault:
 
 @dataclass(frozen=True)
 class Require(Statement):
-    """Fails the call unless `condition` is true. `shown` fills the fault's message."""
+    """Fails the call if `guards` hold and `condition` is false. `shown` fills the message."""
 
     condition: Ref
     fault: Fault
     shown: tuple[Ref, Ref]
+    guards: tuple[Size, ...] = ()
 
     @property
     def values(self) -> tuple[Ref, ...]:
         return (self.condition, *self.shown)
+
+    @property
+    def indices(self) -> tuple[Size, ...]:
+        return self.guards
+
+    def reindexed(self, change: Callable[[Size], Size]) -> Self:
+        return replace(self, guards=tuple(map(change, self.guards)))
+
+    def with_values(self, values: Sequence[Ref]) -> Self:
+        return replace(self, condition=values[0], shown=(values[1], values[2]))
 
 
 Effect = Store | Require

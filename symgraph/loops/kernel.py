@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from symgraph.graph import Origin, sizes
 from symgraph.graph.sizes import Shape, Size, Substitution
@@ -11,12 +12,14 @@ from symgraph.loops.index import Counter, counter
 from symgraph.loops.instructions import (
     Buffer,
     Effect,
+    Fold,
     Instruction,
     Load,
     Ref,
     Require,
     Statement,
     Store,
+    Tally,
 )
 
 
@@ -25,7 +28,9 @@ class Kernel:
     """Runs `effects` for each index of `axes`; instructions that they do not need are dead.
 
     With no `reduced` axes this is a map. Otherwise each index of the other axes is a row, and
-    `Fold`s run over it. `colliding` are axes along which stores may hit the same place.
+    `Fold`s run over it. With `parts`, each row is folded in so many shares; or in a kernel that
+    `tallies`, the rows are whole, and dealt out to so many parts. `colliding` are axes along which
+    stores may hit the same place.
     """
 
     axes: dict[int, Size]  # The extent of each counter, outermost first.
@@ -36,6 +41,10 @@ class Kernel:
     colliding: frozenset[int] = frozenset()
     is_commit: bool = False  # It writes shared storage, so it does nothing after a fault.
     origins: tuple[Origin, ...] = ()  # The user's operations that it computes, for profiles.
+
+    @property
+    def tallies(self) -> bool:
+        return any(isinstance(effect, Tally) for effect in self.effects)
 
     @property
     def kept(self) -> list[int]:
@@ -56,9 +65,17 @@ class Kernel:
                 needed.update(self.instructions[ref].operands)
         return sorted(needed)
 
+    @cached_property
+    def live(self) -> dict[Ref, Instruction]:
+        return {ref: self.instructions[ref] for ref in self.needed_by(self.effects)}
+
     @property
     def statements(self) -> list[Statement]:
-        return [*(self.instructions[ref] for ref in self.needed_by(self.effects)), *self.effects]
+        return [*self.live.values(), *self.effects]
+
+    @property
+    def folds(self) -> list[Fold]:
+        return [statement for statement in self.statements if isinstance(statement, Fold)]
 
     @property
     def loads(self) -> list[Load]:
@@ -79,6 +96,10 @@ class Kernel:
     @property
     def can_fault(self) -> bool:
         return any(isinstance(effect, Require) for effect in self.effects)
+
+    @property
+    def accesses(self) -> list[Load | Store]:
+        return [*self.loads, *self.stores]
 
     def is_per_element(self, statement: Statement) -> bool:
         """Whether the statement's own indices change along a row."""
@@ -111,3 +132,30 @@ class Kernel:
             reduced=self.reduced - {outer},
             colliding=self.colliding - {outer},
         )
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """Maps that do not depend on each other, for one launch."""
+
+    kernels: tuple[Kernel, ...]
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return list(dict.fromkeys(buffer for kernel in self.kernels for buffer in kernel.reads))
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return list(dict.fromkeys(buffer for kernel in self.kernels for buffer in kernel.writes))
+
+    @property
+    def origins(self) -> tuple[Origin, ...]:
+        return tuple(dict.fromkeys(origin for kernel in self.kernels for origin in kernel.origins))
+
+    @property
+    def can_fault(self) -> bool:
+        return any(kernel.can_fault for kernel in self.kernels)
+
+    @property
+    def is_commit(self) -> bool:
+        return self.kernels[0].is_commit

@@ -1,9 +1,11 @@
 """Orders a kernel with reductions into sweeps over each row.
 
 A softmax is three sweeps of one kernel: the maximum, the sum, and the stores. Values that are the
-same along the row are computed between sweeps, and the rest again in each sweep that needs them.
+same along the row are computed between sweeps, and the rest again in each sweep that needs them,
+unless the row is held in registers.
 """
 
+import enum
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 
@@ -21,6 +23,14 @@ from symgraph.loops.instructions import (
 from symgraph.loops.kernel import Kernel
 
 
+class Keep(enum.Enum):
+    """What lasts from one sweep to the next, besides the folds."""
+
+    NOTHING = enum.auto()
+    ROW_VALUES = enum.auto()  # Those that are the same along the row.
+    EVERYTHING = enum.auto()  # For a thread with one position in the row. It loads up front.
+
+
 @dataclass
 class Sweep:
     """`before` runs once for the row; the rest runs for each of its elements."""
@@ -34,18 +44,17 @@ class Sweep:
 class Sweeps:
     """The sweeps of a kernel, and `closing`, which runs once for the row after them."""
 
-    def __init__(self, kernel: Kernel, *, hoist: bool, reload: bool) -> None:
-        """Without `hoist`, nothing but the folds is kept from one sweep to the next.
+    def __init__(self, kernel: Kernel, keep: Keep, *, reload: bool = False) -> None:
+        """With `reload`, a costly value that an earlier sweep stored is read back from there.
 
-        With `reload`, a costly value that an earlier sweep stored is read back from there.
+        On the CPU, vector and scalar maths round differently, and `x == max(x)` needs one `x`.
         """
         self._kernel = kernel
         self._classify()
         self._stored = self._costly_stores() if reload else {}
         self.reloaded: set[Buffer] = set()
 
-        live = kernel.needed_by(kernel.effects)
-        folds = {r: fold for r in live if isinstance(fold := kernel.instructions[r], Fold)}
+        folds = {ref: fold for ref, fold in kernel.live.items() if isinstance(fold, Fold)}
         in_row = [effect for effect in kernel.effects if self._is_varying(effect)]
         count = 1 + max(map(self._ready_at, [*folds.values(), *in_row]), default=-1)
         self.sweeps = [
@@ -56,9 +65,13 @@ class Sweeps:
             )
             for number in range(count)
         ]
-        self.closing = self._sweep(count, {}, [e for e in kernel.effects if e not in in_row])
-        if hoist:
-            self._hoist()
+        self.closing = self._sweep(
+            count, {}, [e for e in kernel.effects if not self._is_varying(e)]
+        )
+        if keep is Keep.EVERYTHING and self.sweeps:
+            self._load_first()
+        if keep is not Keep.NOTHING:
+            self._hoist(self._varying if keep is Keep.ROW_VALUES else set())
 
     def _classify(self) -> None:
         self._varying: set[Ref] = set()
@@ -104,18 +117,27 @@ class Sweeps:
                 needed.update(instruction.operands)
         return dict(reversed(body.items()))
 
-    def _hoist(self) -> None:
+    def _load_first(self) -> None:
+        live = self._kernel.live
+        loads = {
+            r: item for r, item in live.items() if isinstance(item, Load) and not self._ready[r]
+        }
+        early = sorted({*loads, *self._kernel.needed_by(loads.values())})
+        self.sweeps[0].body = {ref: live[ref] for ref in early} | self.sweeps[0].body
+
+    def _hoist(self, staying: set[Ref]) -> None:
         done: set[Ref] = set()
         for sweep in [*self.sweeps, self.closing]:
-            fixed = sweep.body.keys() - self._varying
-            sweep.before = {r: item for r, item in sweep.body.items() if r in fixed - done}
+            fixed = sweep.body.keys() - staying
+            new = fixed - done
+            sweep.before = {r: item for r, item in sweep.body.items() if r in new}
             sweep.body = {r: item for r, item in sweep.body.items() if r not in fixed}
             done |= fixed
 
 
 def without_unread_stores(kernel: Kernel, wanted: Container[Buffer], *, reload: bool) -> Kernel:
     """Drop the stores that neither a later step nor a later sweep of the kernel reads."""
-    reloaded = Sweeps(kernel, hoist=False, reload=reload).reloaded if kernel.reduced else set()
+    reloaded = Sweeps(kernel, Keep.NOTHING, reload=reload).reloaded if kernel.reduced else set()
     effects = tuple(
         effect
         for effect in kernel.effects

@@ -30,8 +30,12 @@ def _label_mask(scores: Variable, labels: Any) -> Variable:
         raise ValueError("scores must be (N, classes, ...) and labels (N, ...)")
     samples = without(scores.shape, [1])
     labels = shaped_as(labels, samples, "there must be one label for each sample")
-    classes = ops.expand_dims(ops.arange(scores.shape[1]), tuple(range(1, labels.ndim)))
-    return ops.expand_dims(_checked_labels(labels, scores.shape[1]), 1) == classes
+    count = scores.type.shape[1]
+    dtype = dtypes.INT32 if isinstance(count, int) and count < 2**31 else dtypes.INT64  # Faster.
+    classes = ops.expand_dims(
+        ops.arange(scores.shape[1], dtype=dtype), tuple(range(1, labels.ndim))
+    )
+    return ops.expand_dims(_checked_labels(labels, scores.shape[1]).astype(dtype), 1) == classes
 
 
 def _reduced(losses: Variable, reduction: str, total_weight: Variable | None = None) -> Variable:

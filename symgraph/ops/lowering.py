@@ -1,6 +1,6 @@
 """The ways in which an op becomes loops. The other way to native code is `COp`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
 from symgraph.graph import Node, Op, Variable
@@ -15,6 +15,14 @@ class Looped(Op):
     def pieces(self, node: Node) -> Iterable[Piece]:
         raise NotImplementedError
 
+    def repeats(self, node: Node, operand: Variable) -> bool:
+        """Whether an element of `operand` may be read for many of the output's."""
+        return False
+
+    def needs_memory(self, node: Node) -> Sequence[Variable]:
+        """The operands that it reads so often that not even a view of them should be inlined."""
+        return ()
+
 
 class Inlined(Looped):
     """An op whose elements can be computed one by one, inside the loops of its users."""
@@ -24,12 +32,8 @@ class Inlined(Looped):
 
     @property
     def cost(self) -> int:
-        """0 if it only moves elements, 1 for arithmetic, 2 for the maths library."""
+        """0 if it only moves elements, 1 for arithmetic, 2 for the maths library or as much."""
         return 0
-
-    def repeats(self, node: Node, operand: Variable) -> bool:
-        """Whether an element of `operand` may be read for many of the output's."""
-        return False
 
     def keeps_memory(self, node: Node) -> bool:
         """Whether the output is the first input's memory under another shape."""

@@ -25,9 +25,8 @@ from symgraph.graph.sizes import Expr
 from symgraph.graph.types import size_values
 from symgraph.loops.body import Body, Piece
 from symgraph.loops.index import PART, Index
-from symgraph.loops.instructions import Fold
 from symgraph.ops.arithmetic import maximum, square
-from symgraph.ops.broadcast import spread_like, with_ones, without
+from symgraph.ops.broadcast import inserted, spread_like, with_ones, without
 from symgraph.ops.cast import astype, converted
 from symgraph.ops.creation import positions
 from symgraph.ops.logic import isnan, where
@@ -49,38 +48,43 @@ class Reduce(Looped):
         return TensorType(without(x.shape, self.axes), x.dtype)
 
     def pieces(self, node: Node) -> Iterable[Piece]:
-        yield _folding(node, type(self).__name__, self.axes, parts=None)
+        yield self.piece(node, lambda kept: kept)
+
+    def piece(
+        self, node: Node, place: Callable[[Index], Index], parts: Size | None = None
+    ) -> Piece:
+        """`place` gives the index of the node's output, from that along the kept axes."""
+
+        def emit(body: Body, index: Index) -> None:
+            at = place(without(index, self.axes))
+            body.write_total(node.outputs[0], at, body.read(x, index), type(self).__name__)
+
+        x = node.inputs[0]
+        reduced = tuple(axis for axis in self.axes if x.type.shape[axis] != 1)
+        return Piece(x.type.shape, [x], emit, reduced, parts)
 
     def _spread(self, value: Variable, x: Variable) -> Variable:
         return spread_like(value, self.axes, x)
 
 
-def _folding(node: Node, combiner: str, axes: AxisTuple, parts: Size | None) -> Piece:
-    def emit(body: Body, index: Index) -> None:
-        value = body.read(x, index)
-        if reduced:
-            value = body.add(Fold(x.dtype, combiner, value))
-        part = () if parts is None else (Expr.of(PART),)
-        body.write(node.outputs[0], (*without(index, axes), *part), value)
-
-    x = node.inputs[0]
-    reduced = tuple(axis for axis in axes if x.type.shape[axis] != 1)
-    return Piece(x.type.shape, [x], emit, reduced, parts)
-
-
 @dataclass(frozen=True)
 class PartialReduce(Looped):
-    """A reduction in a number of parts, which lie along a new last axis."""
+    """A reduction in a number of parts, which lie along a new `axis` of the result."""
 
     whole: Reduce
+    axis: int
 
     array_inputs = 1
 
     def infer(self, x: TensorType, parts: TensorType) -> TensorType:
-        return TensorType((*without(x.shape, self.whole.axes), *size_values([parts])), x.dtype)
+        kept = without(x.shape, self.whole.axes)
+        return TensorType(inserted(kept, [self.axis], size_values([parts])), x.dtype)
 
     def pieces(self, node: Node) -> Iterable[Piece]:
-        yield _folding(node, type(self.whole).__name__, self.whole.axes, node.inputs[1].type.value)
+        def place(kept: Index) -> Index:
+            return inserted(kept, [self.axis], [Expr.of(PART)])
+
+        yield self.whole.piece(node, place, node.inputs[1].type.value)
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,8 @@ class Softmax(Normalizing):
 
     def decompose(self, *inputs: Variable) -> Variable:
         _, shifted, total = self._parts(*inputs)
-        return converted(exp(shifted) / spread_like(total, self.axes, shifted), inputs[0].dtype)
+        # A total is at least 1 unless the result is NaN, so its reciprocal loses nothing.
+        return converted(exp(shifted) * spread_like(1 / total, self.axes, shifted), inputs[0].dtype)
 
 
 @dataclass(frozen=True)

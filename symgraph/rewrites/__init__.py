@@ -1,6 +1,6 @@
 """Named rules that rewrite graphs, in phases: canonicalize, stabilize, specialize."""
 
-from symgraph.rewrites import algebra, products, stabilize, views  # noqa: F401 (registers rules)
+from symgraph.rewrites import algebra, lookups, products, stabilize, views  # noqa: F401 (the rules)
 from symgraph.rewrites.engine import Rewriter, rewrite
 from symgraph.rewrites.rules import RULES, Phase, Rule, active_rules
 

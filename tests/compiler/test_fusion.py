@@ -42,7 +42,8 @@ def test_rows_with_several_reductions_are_one_kernel(target):
 def test_adam_updates_a_parameter_in_place_in_one_kernel(target):
     gradient, w = sg.tensor("g", (50, 40)), sg.shared(np.zeros((50, 40), "float32"))
     found = program([gradient], [], target, sg.optim.adam([gradient], [w]))
-    [large] = [step for step in found.steps if list(step.axes.values()) == [2000]]
+    kernels = [kernel for step in found.steps for kernel in getattr(step, "kernels", [step])]
+    [large] = [kernel for kernel in kernels if list(kernel.axes.values()) == [2000]]
     assert [found.placements[buffer].place for buffer in large.writes] == [Place.STATE] * 3
 
 
@@ -101,4 +102,4 @@ def test_tangled_graphs_keep_their_values(device, size):
 
 def test_tangled_graphs_build_for_cuda(build_for_cuda):
     x, y = sg.matrix("x", "float64"), sg.vector("y", "float64")
-    assert "combine_lanes" in build_for_cuda([x, y], tangled(sg, x, y)).source
+    assert "RowLanes" in build_for_cuda([x, y], tangled(sg, x, y)).source

@@ -30,6 +30,8 @@ SG_UNARY(log) SG_UNARY(log2) SG_UNARY(log10) SG_UNARY(log1p)
 SG_PERIODIC(sin) SG_PERIODIC(cos) SG_PERIODIC(tan) SG_UNARY(asin) SG_UNARY(acos) SG_UNARY(atan)
 SG_UNARY(sinh) SG_UNARY(cosh) SG_UNARY(tanh) SG_UNARY(asinh) SG_UNARY(acosh) SG_UNARY(atanh)
 SG_BINARY(pow) SG_BINARY(fmod) SG_BINARY(atan2) SG_BINARY(hypot) SG_BINARY(copysign)
+SG_INLINE float fma(float a, float b, float c) { return SG_LIBM(fmaf)(a, b, c); }
+SG_INLINE double fma(double a, double b, double c) { return SG_LIBM(fma)(a, b, c); }
 SG_INLINE float ldexp(float x, float exponent) { return SG_LIBM(ldexpf)(x, int(exponent)); }
 SG_INLINE double ldexp(double x, double exponent) { return SG_LIBM(ldexp)(x, int(exponent)); }
 // clang-format on
@@ -170,9 +172,11 @@ SG_INLINE int64_t minimum(int64_t a, int64_t b) { return a < b ? a : b; }
 SG_INLINE int64_t if_negative(int64_t test, int64_t a, int64_t b) { return test < 0 ? a : b; }
 
 // For an `a` that is not negative wherever the result is used.
-SG_INLINE int64_t quotient(uint64_t a, uint64_t b) {
+template <class A, class B> SG_INLINE int64_t quotient(A position, B divisor) {
+  const uint64_t a = int64_t(position), b = int64_t(divisor);
   if (b == 0) return 0;
   return (a | b) >> 32 ? a / b : uint32_t(a) / uint32_t(b);
 }
+SG_INLINE int quotient(int a, int b) { return b == 0 ? 0 : uint32_t(a) / uint32_t(b); }
 
 }  // namespace sg::sizes

@@ -56,7 +56,15 @@ template <> struct Comparable<bfloat16> {
 template <class T> struct Maximum {
   using Total = typename Comparable<T>::Type;
   static SG_INLINE Total identity() { return least<Total>(); }
-  static SG_INLINE Total combine(Total a, Total b) { return maximum(a, b); }
+  static SG_INLINE Total combine(Total a, Total b) {
+#if __CUDA_ARCH__ >= 800
+    if constexpr (is_float<Total> && sizeof(Total) == 4) {
+      asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));  // One instruction in place of three.
+      return a;
+    }
+#endif
+    return maximum(a, b);
+  }
 #ifdef __CUDACC_RTC__
   static SG_INLINE void merge_atomically(T* place, T value) {
     static_assert(sizeof(T) == 8 && !is_float<T>, "only int64 is scattered by maximum");
@@ -71,36 +79,7 @@ template <class T> struct Minimum {
   static SG_INLINE Total combine(Total a, Total b) { return minimum(a, b); }
 };
 
-#ifdef __CUDACC_RTC__
-
-// Combines a value over the `blockDim.x` threads of a row and gives each the same result.
-// They are a power of two within one warp, or else the whole block.
-template <class Combiner, class Total> SG_INLINE Total combine_lanes(Total value) {
-  const unsigned lanes = blockDim.x, in_warp = lanes < 32 ? lanes : 32;
-  const unsigned first = (threadIdx.y * lanes) & 31;
-  const unsigned mask = in_warp == 32 ? ~0u : ((1u << in_warp) - 1) << first;
-  for (unsigned distance = in_warp / 2; distance > 0; distance /= 2)
-    value = Combiner::combine(value, Total(__shfl_down_sync(mask, +value, distance, in_warp)));
-  if (lanes <= 32) return Total(__shfl_sync(mask, +value, 0, in_warp));
-
-  __shared__ Total of_warp[32];
-  __syncthreads();  // An earlier use may still be reading.
-  if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = value;
-  __syncthreads();
-  value = of_warp[0];
-  for (unsigned warp = 1; warp < lanes / 32; warp++)
-    value = Combiner::combine(value, of_warp[warp]);
-  return value;
-}
-
-// Takes the position along the innermost remaining axis off a flat position.
-SG_INLINE int64_t take_position(int64_t& flat, int64_t extent) {
-  const int64_t outer = sizes::quotient(flat, extent), position = flat - outer * extent;
-  flat = outer;
-  return position;
-}
-
-#else
+#ifndef __CUDACC_RTC__
 
 // clang-format off
 #define SG_PRAGMA(text) _Pragma(#text)

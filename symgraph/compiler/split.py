@@ -1,0 +1,67 @@
+"""Reduces in two steps where there are too few results to keep the device busy."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from symgraph.compiler.function_graph import FunctionGraph
+from symgraph.compiler.options import Target
+from symgraph.graph import Node, Size, Variable, rebuild
+from symgraph.graph.origin import building
+from symgraph.graph.sizes import ceil_divide, maximum, minimum, product
+from symgraph.ops.broadcast import without
+from symgraph.ops.reduce import PartialReduce, Reduce
+from symgraph.ops.sizes import size_variable
+
+_NARROW = 256  # Fewer columns than this do not fill a GPU's block.
+
+
+def split_reductions(graph: FunctionGraph, target: Target) -> FunctionGraph:
+    def visit(node: Node) -> Sequence[Variable]:
+        if not isinstance(op := node.op, Reduce):
+            return node.outputs
+        shape = node.inputs[0].type.shape
+        rows, length = product(without(shape, op.axes)), product(shape[axis] for axis in op.axes)
+        innermost = max((axis for axis, size in enumerate(shape) if size != 1), default=None)
+        is_column = innermost not in op.axes
+        if (
+            length == 1
+            or (parts := (_of_columns if is_column else _of_rows)(rows, length, target)) == 1
+        ):
+            return node.outputs
+        # Both steps should write and read neighbours together.
+        axis = 0 if is_column and not _is_narrow(rows) else node.outputs[0].ndim
+        with building(node.origin):
+            partial = PartialReduce(op, axis)(node.inputs[0], size_variable(parts))
+            return [replace(op, axes=(axis,))(partial)]
+
+    return graph.with_roots(rebuild(graph.roots, {}, visit))
+
+
+def _is_narrow(columns: Size) -> bool:
+    return isinstance(columns, int) and columns < _NARROW
+
+
+def _of_rows(rows: Size, length: Size, target: Target) -> Size:
+    if not isinstance(rows, int):
+        return 1  # Open rows are taken to be many.
+    if not target.is_gpu:
+        return _parts(length, 16384, ceil_divide(16, max(rows, 1)))
+    # A block that has a row to itself can hold it, so rows are split only if they are very few.
+    is_held = isinstance(length, int) and length <= (32768 if rows >= 16 else 16384)
+    return 1 if rows >= 256 or is_held else _parts(length, 4096, ceil_divide(1024, max(rows, 1)))
+
+
+def _of_columns(columns: Size, length: Size, target: Target) -> Size:
+    if not target.is_gpu:
+        return _parts(length, 512, ceil_divide(8192, maximum(columns, 1)))
+    if isinstance(columns, int) and isinstance(length, int) and length <= 512:
+        return 1  # The lanes of a block share it.
+    if isinstance(columns, int) and _is_narrow(columns):
+        return _parts(length, max(2048 // max(columns, 1), 32), 256)
+    return _parts(length, 32, minimum(ceil_divide(1 << 20, maximum(columns, 1)), 2048))
+
+
+def _parts(length: Size, shortest: int, enough: Size) -> Size:
+    if isinstance(length, int) and length < 2 * shortest:
+        return 1
+    return maximum(minimum(length // shortest, enough), 1)
