@@ -4,8 +4,10 @@
 #section kernels
 
 #include "conv_tiles.h"
+#include "cuda_loops.h"
 #include "tensor_cores.h"
 
+using namespace sg;
 using namespace sg::nn;
 
 SG_INLINE Place operator+(Place a, const Place& b) {

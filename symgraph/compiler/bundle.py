@@ -39,7 +39,7 @@ def _bundled(earlier: Step, later: Step) -> Bundle | None:
 
 
 def _as_member(step: Step) -> tuple[Kernel, ...]:
-    if not isinstance(step, Kernel) or step.reduced or step.colliding:
+    if not isinstance(step, Kernel) or not step.is_map:
         return ()
     count = product(step.axes.values())
     return (step,) if step.is_commit or (isinstance(count, int) and count <= _LARGEST) else ()

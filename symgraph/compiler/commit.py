@@ -26,7 +26,7 @@ def commit_updates(program: Program) -> Program:
     def can_wait(step: Step) -> bool:
         return (
             isinstance(step, Kernel)
-            and not step.reduced
+            and step.is_map
             and not step.can_fault
             and read.isdisjoint(step.writes)
             and all(claims[buffer] <= 2 for buffer in step.writes)
@@ -51,7 +51,11 @@ def commit_updates(program: Program) -> Program:
 
     moved = set(map(id, waiting))
     staying = [step for step in last if id(step) not in moved]
-    copies = [_copy(new, old) for old, new in remaining.items() if product(old.shape) != 0]
+    copies = [
+        replace(copying(new, old), is_commit=True)
+        for old, new in remaining.items()
+        if product(old.shape) != 0
+    ]
     return replace(program, stages=[*earlier, [*staying, *reversed(commits), *copies]])
 
 
@@ -59,10 +63,9 @@ def _reads_only_in_place(kernel: Kernel, old: Buffer, store: Store) -> bool:
     return all(load.offset == store.offset for load in kernel.loads if load.buffer is old)
 
 
-def _copy(source: Buffer, destination: Buffer) -> Kernel:
+def copying(source: Buffer, destination: Buffer) -> Kernel:
     return Kernel(
         {0: product(destination.shape)},
         (Load(source.dtype, source, counter(0)),),
         (Store(destination, counter(0), 0),),
-        is_commit=True,
     )

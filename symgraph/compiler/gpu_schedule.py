@@ -57,7 +57,7 @@ class Schedule:
         parts = 1 if self.kernel.parts is None else self.kernel.parts
         if self.kernel.tallies:
             return ceil_divide(parts, self.rows)
-        return minimum(self.tiles * parts, _MOST_BLOCKS)
+        return if_negative(self.kernel.only_if, 0, minimum(self.tiles * parts, _MOST_BLOCKS))
 
     @property
     def threads(self) -> tuple[Size, Size]:

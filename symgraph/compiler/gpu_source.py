@@ -6,7 +6,15 @@ from typing import Any
 from symgraph.compiler.c_text import render
 from symgraph.compiler.gpu_schedule import BLOCK, WARP, Schedule, Skeleton, schedule
 from symgraph.compiler.options import Options
-from symgraph.compiler.statement_source import FAULT_RECORD, NAME, KernelSource, Printer, Signature
+from symgraph.compiler.product_source import print_product
+from symgraph.compiler.statement_source import (
+    FAULT_RECORD,
+    NAME,
+    RESIDENT_BLOCKS,
+    KernelSource,
+    Printer,
+    Signature,
+)
 from symgraph.graph import Size, dtypes
 from symgraph.graph.sizes import product
 from symgraph.loops.index import PART
@@ -18,6 +26,8 @@ _LARGEST_INT = 1 << 30  # It leaves room for a loop's last step.
 
 
 def print_for_gpu(kernels: Sequence[Kernel], options: Options) -> KernelSource:
+    if kernels[0].entry:
+        return print_product(*kernels)
     schedules = [schedule(kernel, in_order=_is_in_order(kernel, options)) for kernel in kernels]
     first = schedules[0]
     signature = Signature({buffer for kernel in kernels for buffer in kernel.writes})
@@ -85,4 +95,5 @@ def _nest(found: Schedule, signature: Signature, *, atomic: bool) -> dict[str, A
         "sweeps": [printer.sweep(sweep) for sweep in sweeps.sweeps],
         "closing": printer.sweep(sweeps.closing),
         "tallies": printer.tallies(),
+        "resident": kernel.tallies and signature.name(RESIDENT_BLOCKS),
     }

@@ -4,11 +4,12 @@ from collections.abc import Container, Sequence
 from contextlib import suppress
 from typing import Protocol
 
+from symgraph.compiler.lower import memory_of
 from symgraph.compiler.nest import Nest
-from symgraph.graph import Constant, Origin, Variable
+from symgraph.graph import Constant, Node, Origin, Variable
 from symgraph.loops.body import Body, Piece
 from symgraph.loops.index import Index, ravel
-from symgraph.loops.instructions import Buffer, Fold, Load, Ref, Require, Store, Tally
+from symgraph.loops.instructions import Buffer, Entry, Fold, Load, Ref, Require, Store, Tally
 from symgraph.loops.kernel import Kernel
 from symgraph.ops.lowering import Inlined
 
@@ -73,6 +74,12 @@ class Group(Body):
                     raise _ConflictError
                 return store.value
         return self.add(Load(variable.dtype, buffer, offset, self.guards))
+
+    def entry(self, product: Node, index: Index) -> Ref:
+        factors = tuple(self._storage.buffer_of(memory_of(x)) for x in product.inputs)
+        if any(isinstance(store, Store) and store.buffer in factors for store in self.effects):
+            raise _ConflictError
+        return self.add(Entry(product.outputs[0].dtype, product, factors, *index))
 
     def write(
         self, variable: Variable, index: Index, value: Ref, combiner: str | None = None

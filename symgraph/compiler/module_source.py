@@ -12,7 +12,7 @@ from symgraph.compiler.options import Options, Target
 from symgraph.compiler.program import OpCall, Operand, Place, Program, Step
 from symgraph.compiler.size_table import SizeTable
 from symgraph.compiler.splice import Splicer
-from symgraph.compiler.statement_source import NAME, Parameter
+from symgraph.compiler.statement_source import FAULT_RECORD, NAME, Parameter
 from symgraph.compiler.toolchain import vector_functions
 from symgraph.graph import Origin, Shape
 from symgraph.graph.sizes import Expr, product
@@ -81,7 +81,7 @@ class _Tables:
             return "SIZE", self.sizes.number(parameter, planned=False)
         if isinstance(parameter, Fault):
             return "FAULT", self.faults.setdefault(parameter, len(self.faults))
-        return "FAULT_RECORD", 0
+        return "FAULT_RECORD" if parameter == FAULT_RECORD else "RESIDENT_BLOCKS", 0
 
     def call(self, call: OpCall) -> dict[str, Any]:
         assert isinstance(call.node.op, COp)

@@ -23,11 +23,12 @@ class Nest:
     split: frozenset[int] = frozenset()
     parts: Size | None = None
     colliding: frozenset[int] | None = None  # Set if it scatters.
+    multiplies: bool = False
 
     @staticmethod
     def of(piece: Piece) -> Nest:
         axes = _looped_axes(piece)
-        nest = Nest(tuple(piece.shape[axis] for axis in axes))
+        nest = Nest(tuple(piece.shape[axis] for axis in axes), multiplies=piece.multiplies)
         if piece.scattered is not None:
             colliding = (loop for loop, axis in enumerate(axes) if axis < piece.scattered)
             return replace(nest, colliding=frozenset(colliding))
@@ -59,6 +60,9 @@ class Nest:
     def united(self, other: Nest, target: Target) -> Nest | None:
         if self.colliding is not None or other.colliding is not None:
             return None
+        for one, plain in ((self, other), (other, self)):
+            if one.multiplies:
+                return one if plain == Nest(one.extents) else None
         for rows, per_row in ((self, other), (other, self)):
             if rows.reduced and per_row == Nest(tuple(rows.extents[n] for n in rows._kept)):
                 return rows

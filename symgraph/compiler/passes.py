@@ -13,6 +13,7 @@ from symgraph.compiler.layout import with_channels_last
 from symgraph.compiler.lower import DECOMPOSE, add_copies
 from symgraph.compiler.memory import place_buffers
 from symgraph.compiler.options import Options, Target
+from symgraph.compiler.products import with_library_alternatives, with_small_products
 from symgraph.compiler.program import Program
 from symgraph.compiler.split import split_reductions
 from symgraph.compiler.windows import windows_as_loops
@@ -46,6 +47,7 @@ def scheduled(graph: FunctionGraph, options: Options, target: Target) -> Program
     graph = split_reductions(graph, target)
     graph = add_copies(graph, target, options)
     program = fuse(graph, target)
+    program = with_library_alternatives(program)
     program = commit_updates(program)
     if target.is_gpu:
         program = bundle_maps(program)
@@ -58,6 +60,8 @@ def _arranged_for_gpu(graph: FunctionGraph, options: Options) -> FunctionGraph:
         graph = windows_as_loops(graph)
     if options.kernels != "own" and options.precision == "tf32":
         graph = with_channels_last(graph)
+    if options.kernels != "library" and options.precision == "tf32":
+        graph = with_small_products(graph)
     is_unchanged = all(new is old for new, old in zip(graph.roots, roots, strict=True))
     return graph if is_unchanged else _rewritten(graph, [Phase.CANONICALIZE], options)
 

@@ -9,12 +9,13 @@ import numpy as np
 from symgraph.compiler.c_text import c_number, c_type
 from symgraph.graph import Size, dtypes, sizes
 from symgraph.graph.sizes import Atom, Call, Expr
-from symgraph.loops.index import PART, Counter, Loaded, is_known_on_host
+from symgraph.loops.index import PART, Counter, Loaded, is_known_on_host, without_constant
 from symgraph.loops.instructions import (
     Buffer,
     Compute,
     Effect,
     Element,
+    Entry,
     Fault,
     Fold,
     Holds,
@@ -32,6 +33,7 @@ from symgraph.loops.sweeps import Sweep
 
 NAME = "SG_KERNEL_NAME"  # Stands for the name, so that equal kernels have equal text.
 FAULT_RECORD = "faults"
+RESIDENT_BLOCKS = "resident"  # How many of the kernel's blocks the GPU runs at a time.
 
 Parameter = Buffer | Expr | Fault | str
 
@@ -61,7 +63,7 @@ class Signature:
         if isinstance(parameter, Buffer):
             qualifier = "" if parameter in self._written else "const "
             return f"{qualifier}{c_type(parameter.dtype)}* __restrict__"
-        return "FaultRecord*" if isinstance(parameter, str) else "int64_t"
+        return "FaultRecord*" if parameter == FAULT_RECORD else "int64_t"
 
 
 class Printer:
@@ -98,10 +100,10 @@ class Printer:
 
     def sweep(self, sweep: Sweep) -> dict[str, Any]:
         return {
-            "before": self._definitions(sweep.before),
-            "body": self._definitions(sweep.body),
+            "before": self.definitions(sweep.before),
+            "body": self.definitions(sweep.body),
             "folds": [self._fold(ref, fold) for ref, fold in sweep.folds.items()],
-            "effects": [self._effect(effect) for effect in sweep.effects],
+            "effects": [self.effect(effect) for effect in sweep.effects],
         }
 
     def tallies(self) -> list[dict[str, str]]:
@@ -115,7 +117,7 @@ class Printer:
             for tally, name in self._tallies.items()
         ]
 
-    def _definitions(self, body: Mapping[Ref, Instruction]) -> list[str]:
+    def definitions(self, body: Mapping[Ref, Instruction]) -> list[str]:
         return [
             f"const {_type(item)} {self._values[ref]} = {self._expression(ref, item)};"
             for ref, item in body.items()
@@ -151,11 +153,13 @@ class Printer:
                 return f"{self._test(guards)} ? {element} : {zero}" if guards else element
             case Element(vector=vector, position=position):
                 return f"{self._values[vector]}.at[{position}]"
+            case Entry(column=column):
+                return f"entries.at[{without_constant(column)[1]}]"
             case Compute(code=code, arguments=arguments):
                 return code.format(*map(self._operand, arguments), T=c_type(dtypes.widened(dtype)))
         return self._total.format(f"total_{self._values[ref]}")
 
-    def _effect(self, effect: Effect) -> str:
+    def effect(self, effect: Effect) -> str:
         values = [self._values[ref] for ref in effect.values]
         if isinstance(effect, Require):
             names = self._signature.name(FAULT_RECORD), self._signature.name(effect.fault, "fault")

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from symgraph.graph import Variable, dtypes, sizes
+from symgraph.graph import Node, Variable, dtypes, sizes
 from symgraph.graph.sizes import Expr, Shape, Size
 from symgraph.loops.index import Index, Loaded
 from symgraph.loops.instructions import Compute, Effect, Holds, Instruction, Literal, Position, Ref
@@ -36,6 +36,10 @@ class Body(ABC):
     @abstractmethod
     def write_total(self, variable: Variable, index: Index, value: Ref, combiner: str) -> None:
         """Set one element of a variable to `value` combined over the piece's reduced axes."""
+
+    @abstractmethod
+    def entry(self, product: Node, index: Index) -> Ref:
+        """One entry of a matrix product, for a piece that `multiplies`."""
 
     def add(self, instruction: Instruction) -> Ref:
         return self.numbers.setdefault(instruction, len(self.numbers))
@@ -91,7 +95,8 @@ class Piece:
     `emit(body, index)` adds the statements for one index of `shape`. It may fold over the
     `reduced` axes; with `parts`, that is done in so many shares, which `index.PART` counts.
     A piece that scatters, to places that may coincide for different positions on its leading
-    `scattered` axes, gets a kernel of its own.
+    `scattered` axes, gets a kernel of its own. One that `multiplies` shares its kernel only with
+    plain maps.
     """
 
     shape: Shape
@@ -100,3 +105,4 @@ class Piece:
     reduced: tuple[int, ...] = ()
     parts: Size | None = None
     scattered: int | None = None
+    multiplies: bool = False

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from symgraph.graph import Origin, sizes
+from symgraph.graph import Node, Origin, sizes
 from symgraph.graph.sizes import Shape, Size
 from symgraph.loops.index import Loaded
 
@@ -100,6 +100,23 @@ class Load(Instruction):
 
     def reindexed(self, change: Callable[[Size], Size]) -> Self:
         return replace(self, offset=change(self.offset), guards=tuple(map(change, self.guards)))
+
+
+@dataclass(frozen=True)
+class Entry(Instruction):
+    """An entry of the matrix product `node`, whose shape is that of the kernel's loops."""
+
+    node: Node
+    factors: tuple[Buffer, ...]
+    row: Size
+    column: Size
+
+    @property
+    def indices(self) -> tuple[Size, ...]:
+        return (self.row, self.column)
+
+    def reindexed(self, change: Callable[[Size], Size]) -> Self:
+        return replace(self, row=change(self.row), column=change(self.column))
 
 
 @dataclass(frozen=True)

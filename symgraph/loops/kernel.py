@@ -12,6 +12,7 @@ from symgraph.loops.index import Counter, counter
 from symgraph.loops.instructions import (
     Buffer,
     Effect,
+    Entry,
     Fold,
     Instruction,
     Load,
@@ -40,6 +41,7 @@ class Kernel:
     parts: Size | None = None
     colliding: frozenset[int] = frozenset()
     is_commit: bool = False  # It writes shared storage, so it does nothing after a fault.
+    only_if: Size = 0  # It is left out of the plans in which this is negative.
     origins: tuple[Origin, ...] = ()  # The user's operations that it computes, for profiles.
 
     @property
@@ -74,6 +76,15 @@ class Kernel:
         return [*self.live.values(), *self.effects]
 
     @property
+    def entry(self) -> Entry | None:
+        """An entry of the kernel's matrix product, if it has one."""
+        return next((item for item in self.live.values() if isinstance(item, Entry)), None)
+
+    @property
+    def is_map(self) -> bool:
+        return not self.reduced and not self.colliding and not self.entry
+
+    @property
     def folds(self) -> list[Fold]:
         return [statement for statement in self.statements if isinstance(statement, Fold)]
 
@@ -87,7 +98,8 @@ class Kernel:
 
     @property
     def reads(self) -> list[Buffer]:
-        return list(dict.fromkeys(load.buffer for load in self.loads))
+        factors = self.entry.factors if self.entry else ()
+        return list(dict.fromkeys([*factors, *(load.buffer for load in self.loads)]))
 
     @property
     def writes(self) -> list[Buffer]:

@@ -7,7 +7,7 @@ import symgraph as sg
 from symgraph.compiler.function_graph import prepare
 from symgraph.compiler.options import Options, Target
 from symgraph.compiler.passes import scheduled
-from symgraph.compiler.program import Place
+from symgraph.compiler.program import OpCall, Place
 
 both_targets = pytest.mark.parametrize("target", [Target("cpu"), Target("cuda", 90)], ids=str)
 
@@ -45,6 +45,42 @@ def test_adam_updates_a_parameter_in_place_in_one_kernel(target):
     kernels = [kernel for step in found.steps for kernel in getattr(step, "kernels", [step])]
     [large] = [kernel for kernel in kernels if list(kernel.axes.values()) == [2000]]
     assert [found.placements[buffer].place for buffer in large.writes] == [Place.STATE] * 3
+
+
+GPU = Target("cuda", 90)
+
+
+def test_a_norm_and_its_gradients_read_their_operands_once_on_a_gpu():
+    x, seed = sg.tensor("x", (None, 768)), sg.tensor("seed", (None, 768))
+    scale, bias = sg.tensor("scale", (768,)), sg.tensor("bias", (768,))
+    y = x / sg.sqrt((x * x).mean(1, keepdims=True)) * scale + bias
+    found = program([x, seed, scale, bias], [y, *sg.vjp(y, [x, scale, bias], seed)], GPU)
+    rows, totals = found.steps
+    assert rows.tallies and set(totals.reads) == set(temporaries(found))
+
+
+@both_targets
+def test_a_loss_and_its_gradient_read_the_logits_in_one_kernel(target):
+    x, labels = sg.tensor("x", (300, 1000)), sg.tensor("labels", (300,), "int32")
+    loss = sg.nn.cross_entropy(x, labels)
+    found = program([x, labels], [loss, sg.grad(loss, x)], target)
+    assert sum(found.arguments[0] in step.reads for step in found.steps) == 1
+
+
+def test_bias_activation_and_pooling_make_one_pass_each_way_and_updates_one_launch():
+    x = sg.tensor("x", (None, 16, 20, 20))
+    shapes = [(24, 16, 3, 3), (24,), (24,), (32, 24, 3, 3)]
+    w, bias, slopes, top = params = [sg.shared(np.zeros(shape, "float32")) for shape in shapes]
+    pooled = sg.nn.max_pool(sg.nn.prelu(sg.nn.conv(x, w, bias), slopes), 2)
+    loss = sg.nn.conv(pooled, top).sum()
+    graph = prepare([x], [], sg.optim.adam(loss, params), None)
+    steps = scheduled(graph, Options(precision="tf32"), GPU).steps
+
+    calls = [step for step in steps if isinstance(step, OpCall)]
+    assert all(call.node.op.channels_last for call in calls)
+    [convolved] = calls[0].writes
+    assert sum(convolved in step.reads for step in steps) == 2
+    assert [step for step in steps if getattr(step, "is_commit", False)] == steps[-1:]
 
 
 def test_equal_kernels_are_generated_once():

@@ -115,7 +115,7 @@ def test_many_sums_over_one_array(device):
 
 
 @pytest.mark.parametrize(
-    ("shape", "is_open"), [((1100, 256), False), ((601, 776), False), ((70, 1030), True)], ids=str
+    ("shape", "is_open"), [((4500, 256), False), ((601, 776), False), ((70, 1030), True)], ids=str
 )
 def test_a_norm_and_its_three_gradients(device, shape, is_open):
     arrays = [normal(*shape), normal(shape[1]), normal(shape[1], seed=1), normal(*shape, seed=2)]

@@ -74,6 +74,13 @@ CASES = [
     ("fold_transposed_result", "(x @ y).T", "matmul"),
     ("fold_scaled_operand", "(x * 3) @ (-y)", "matmul"),
     ("fold_scaled_result", "(x @ y) / 3", "matmul"),
+    ("counting_in_range", "x[arange(3)]", "iota gather"),
+    ("counting_is_not_negative", "x[arange(3)]", "iota gather"),
+    (
+        "scatter_into_rows",
+        "at(x)[arange(3), [2, 0, 2]].add(y[0])",
+        "broadcast iota broadcast equal slice squeeze broadcast add where",
+    ),
 ]
 # What only looks like a rule's pattern, and an op that must stay.
 NEAR_MISSES = [
@@ -90,6 +97,9 @@ NEAR_MISSES = [
     ("softmax(x - x.max(0))", "subtract"),
     ("softmax(x - x.max(1))", "subtract"),
     ("x[:2]", "slice"),
+    ("x[arange(4) % 3]", "in_range"),
+    ("at(x)[arange(2), [2, 0]].add(1)", "scatter"),
+    ("at(x)[[0, 0, 2], [1, 1, 0]].add(1)", "scatter"),
     ("(x @ y) * 0", "multiply"),
     ("(x @ y) * 3 + tanh(x @ y)", "multiply"),
     ("(x @ y).T + x @ y", "transpose"),

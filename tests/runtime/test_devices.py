@@ -66,7 +66,7 @@ def test_a_missing_cudnn_says_what_to_do(monkeypatch, build_for_cuda):
 
     monkeypatch.setattr(pathfinder, "load_nvidia_dynamic_lib", without_cudnn)
     monkeypatch.setattr(nvidia, "nvidia_library", nvidia.nvidia_library.__wrapped__)
-    x = sg.tensor("x", (1, 1, 4, 4))
+    x = sg.tensor("x", (1, 8, 4, 4))
     with pytest.raises(
         RuntimeError, match=r"cuDNN was not found; install symgraph with its cuda extra"
     ):

@@ -33,7 +33,7 @@ struct Argument {
 
 // Each parameter of a generated kernel takes 8 bytes.
 struct Parameter {
-  enum Kind { BUFFER, SIZE, FAULT, FAULT_RECORD } kind;
+  enum Kind { BUFFER, SIZE, FAULT, FAULT_RECORD, RESIDENT_BLOCKS } kind;
   int index;
 };
 union Slot {

@@ -42,6 +42,18 @@ class Launches {
     mode_.nodes->push_back({kernel, last[0]});
   }
 
+  // How many blocks of a kernel the GPU runs at a time. Its blocks must always have one size.
+  int resident_blocks(const char* name, int threads) {
+    int& blocks = resident_blocks_[name];
+    if (blocks) return blocks;
+    int device, processors, each;
+    SG_REQUIRE(cudaGetDevice(&device));
+    SG_REQUIRE(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, device));
+    SG_REQUIRE(
+        cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, code_.kernel_named(name), threads, 0));
+    return blocks = processors * std::max(each, 1);
+  }
+
   // Does `work` on a capturing stream, and returns the nodes that its launches became.
   template <class Work> std::vector<Node> capturing(cudaStream_t stream, Work work) {
     std::vector<Node> nodes;
@@ -91,6 +103,7 @@ class Launches {
   DeviceCode code_;
   std::unordered_map<cudaKernel_t, size_t> allowances_;  // Of shared memory.
   Mode mode_;
+  std::unordered_map<const char*, int> resident_blocks_;  // By the address of the name.
 };
 
 }  // namespace sg

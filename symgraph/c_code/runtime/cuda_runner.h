@@ -134,8 +134,11 @@ class Runner : public Backend {
     values_.clear();
     const Step& step = instance_.step(number);
     if (step.launch) {
+      const auto size = [&](int i) { return instance_.frame.sizes[step.launch->grid[i]]; };
       for (const Parameter& parameter : step.launch->parameters)
-        values_.push_back(instance_.value_of(parameter).integer);
+        values_.push_back(parameter.kind == Parameter::RESIDENT_BLOCKS
+                              ? launches_.resident_blocks(step.launch->on_device, size(1) * size(2))
+                              : instance_.value_of(parameter).integer);
       return;
     }
     for (const Operand& operand : step.op->operands)

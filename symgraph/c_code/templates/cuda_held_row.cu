@@ -1,5 +1,6 @@
 %% Threads along y take a row each, and those along x hold it in registers for all the sweeps.
 %% With tallies, each of them is a part, which goes over many rows and sums up their columns.
+%% Only the parts that run at once take rows, since a second wave would leave the GPU half idle.
 % from "cuda_common.cu" import exchange, finish, head, positions, statements
 % set first = row_type ~ "(blockIdx.x) * " ~ rows_per_block ~ " + threadIdx.y"
 ${head(name, parameters, threads)}  const RowLanes lanes(${lanes});
@@ -10,7 +11,8 @@ ${head(name, parameters, threads)}  const RowLanes lanes(${lanes});
 % for tally in tallies
   auto ${tally.name} = ${tally.combiner}::identity();
 % endfor
-  for (${row_type} row = part; row < ${row_count}; row += ${parts}) {
+  const ${row_type} working = sizes::minimum(${parts}, ${resident} * ${rows_per_block});
+  for (${row_type} row = part; part < working && row < ${row_count}; row += working) {
 % else
   for (${row_type} row = ${first}; row < ${row_count}; row += gridDim.x * ${rows_per_block}) {
 % endif

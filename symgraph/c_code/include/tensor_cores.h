@@ -1,9 +1,9 @@
 // The instructions that feed and run tensor cores in TF32. GPUs without them get plain equivalents.
 #pragma once
 
-#include "cuda_loops.h"
+#include "symgraph_common.h"
 
-namespace sg::nn {
+namespace sg {
 
 // A warp holds a matrix in fragments. Lane 4 * g + t has these (row, column) entries:
 struct LeftFragment {  // Of 16 x 8: (g, t), (g + 8, t), (g, t + 4), (g + 8, t + 4).
@@ -71,7 +71,7 @@ SG_INLINE void multiply_add(const LeftFragment& left, const RightFragment& right
   const auto from_lane = [](const float* pair, int lane) {
     return bit_cast<float2>(__shfl_sync(~0u, bit_cast<uint64_t>(float2{pair[0], pair[1]}), lane));
   };
-  const int g = lane_index() / 4, t = lane_index() % 4;
+  const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
   for (int k = 0; k < 4; k++) {
     const float2 low = from_lane(left.values, 4 * g + k),
                  high = from_lane(left.values + 2, 4 * g + k);
@@ -86,8 +86,8 @@ SG_INLINE void multiply_add(const LeftFragment& left, const RightFragment& right
 SG_INLINE LeftFragment load_left(const float* entries) {
   LeftFragment left;
   for (int i = 0; i < 4; i++) {
-    const uint64_t row = __shfl_sync(~0u, uint64_t(entries), 8 * i + lane_index() / 4);
-    left.values[i] = reinterpret_cast<const float*>(row)[lane_index() % 4];
+    const uint64_t row = __shfl_sync(~0u, uint64_t(entries), 8 * i + threadIdx.x % 32 / 4);
+    left.values[i] = reinterpret_cast<const float*>(row)[threadIdx.x % 4];
   }
   return left;
 }
@@ -100,4 +100,4 @@ SG_INLINE void finish_copies() {}
 
 #endif
 
-}  // namespace sg::nn
+}  // namespace sg

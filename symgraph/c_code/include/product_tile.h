@@ -1,0 +1,130 @@
+// One block's tile of a small matrix product, for the generated kernel that uses its entries.
+//
+// Such a product waits for latency, not for arithmetic. So the block's warps share the sum between
+// them, and each loads straight into registers, with many loads in flight.
+#pragma once
+
+#include "lanes.h"
+#include "tensor_cores.h"
+
+namespace sg::scalar {
+
+// An operand as `count` lines of `depth` terms: the rows of the left, or the columns of the right.
+// A lane takes four terms of `lines` neighbouring lines. The tensor cores see those permuted, but
+// alike for both operands, so that either order in memory gives whole vectors.
+template <int lines, bool has_adjacent_terms, bool is_aligned> struct Factor {
+  static constexpr int held_lines = lines;
+  const float* __restrict__ data;
+  int count, depth;
+
+  // Where lines are adjacent, eight neighbouring lanes load 128 bytes in a row, which the cache
+  // serves much faster than four short runs. `arrange` then passes each its own.
+  static constexpr bool exchanges = !has_adjacent_terms && is_aligned && lines == 4;
+
+  SG_INLINE void arrange(float (&held)[lines][4]) const {
+    if (!exchanges) return;
+    const int source = threadIdx.x % 4 * 8 + threadIdx.x % 32 / 4;
+#pragma unroll
+    for (int n = 0; n < 4 * lines; n++)
+      held[n / 4][n % 4] = __shfl_sync(~0u, held[n / 4][n % 4], source);
+  }
+
+  // Terms past the end are 0. Lines past the end repeat others, and their results are dropped.
+  SG_INLINE void load(float (&held)[lines][4], int first_line, int first_term) const {
+    const int lane = threadIdx.x % 32;
+    const int line = first_line + lines * (exchanges ? lane % 8 : lane / 4);
+    const int term = first_term + 4 * (exchanges ? lane / 8 : lane % 4);
+    constexpr int width = !is_aligned ? 1 : has_adjacent_terms ? 4 : lines;
+    constexpr int line_step = has_adjacent_terms ? 1 : width, term_step = width / line_step;
+#pragma unroll
+    for (int i = 0; i < lines; i += line_step) {
+      const int at = minimum(line + i, count - line_step);
+#pragma unroll
+      for (int k = 0; k < 4; k += term_step) {
+        const int offset = has_adjacent_terms ? at * depth + term + k : (term + k) * count + at;
+        const auto found =
+            term + k < depth ? vector_at<width>(data[offset]) : Vector<float, width>();
+#pragma unroll
+        for (int n = 0; n < width; n++)
+          (has_adjacent_terms ? held[i][k + n] : held[i + n][k]) = found.at[n];
+      }
+    }
+  }
+};
+
+// After `multiply`, a thread that `exists` has the entries of `row` from column `4 * quad` on.
+template <class Left, class Right, int warps, int steps_in_flight> struct ProductTile {
+  static constexpr int rows = Left::held_lines, columns = Right::held_lines;  // Of one lane.
+  static constexpr int height = 8 * rows, width = 8 * columns, step = 16;
+  const Left left;
+  const Right right;
+  int top, start, row, quad;
+  bool exists;
+
+  SG_INLINE ProductTile(Left left, Right right) : left(left), right(right) {
+    int block = blockIdx.x;
+    start = take_position(block, (right.count + width - 1) / width) * width, top = block * height;
+    row = top + threadIdx.x / (width / 4), quad = start / 4 + threadIdx.x % (width / 4);
+    exists = row < minimum(top + height, left.count) && 4 * quad < right.count;
+    if (!exists) row = quad = 0;
+  }
+
+  SG_INLINE Vector<float, 4> multiply() const {
+    SumFragment sums[rows / 2][columns] = {};
+    const int warp = threadIdx.x / 32, g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+    for (int first = warp * step; first < left.depth; first += steps_in_flight * warps * step) {
+      float a[steps_in_flight][rows][4], b[steps_in_flight][columns][4];
+#pragma unroll
+      for (int n = 0; n < steps_in_flight; n++) {
+        left.load(a[n], top, first + n * warps * step);
+        right.load(b[n], start, first + n * warps * step);
+      }
+#pragma unroll
+      for (int n = 0; n < steps_in_flight; n++) {
+        left.arrange(a[n]), right.arrange(b[n]);
+        add_step(a[n], b[n], sums);
+      }
+    }
+
+    __shared__ Vector<float, 4> shares[warps][height][width / 4 + 1];  // Padded against conflicts.
+#pragma unroll
+    for (int i = 0; i < rows; i++) {
+#pragma unroll
+      for (int j = 0; j < 2 * columns; j++) {
+        const int column = 2 * columns * t + j;
+        shares[warp][rows * g + i][column / 4].at[column % 4] =
+            sums[i / 2][j % columns].values[i % 2 * 2 + j / columns];
+      }
+    }
+    __syncthreads();
+
+    Vector<float, 4> totals = {};
+#pragma unroll
+    for (int other = 0; other < warps; other++) {
+      if (!exists || other * step >= left.depth) break;
+      const Vector<float, 4> share = shares[other][row - top][quad - start / 4];
+#pragma unroll
+      for (int n = 0; n < 4; n++) totals.at[n] += share.at[n];
+    }
+    return totals;
+  }
+
+ private:
+  static SG_INLINE void add_step(const float (&a)[rows][4], const float (&b)[columns][4],
+                                 SumFragment (&sums)[rows / 2][columns]) {
+    const auto tf32 = [](float value) { return rounded_to_tf32(value); };
+#pragma unroll
+    for (int k = 0; k < 4; k += 2) {
+#pragma unroll
+      for (int i = 0; i < rows; i += 2) {
+        const LeftFragment left = {
+            {tf32(a[i][k]), tf32(a[i + 1][k]), tf32(a[i][k + 1]), tf32(a[i + 1][k + 1])}};
+#pragma unroll
+        for (int j = 0; j < columns; j++)
+          multiply_add(left, {{tf32(b[j][k]), tf32(b[j][k + 1])}}, sums[i / 2][j]);
+      }
+    }
+  }
+};
+
+}  // namespace sg::scalar
