@@ -28,10 +28,12 @@ class Workload:
 
 
 # With TF32's three digits, a few pools and ReLUs pick other winners. Rounding PyTorch's operands so
-# moves a parameter's change by up to 4% with SGD, and 10% with Adam, which follows the signs.
-SGD = {"optimizer": "sgd", "tolerance": 0.1}
-ADAM = {"optimizer": "adam", "tolerance": 0.25}
+# moves a parameter's change by up to 4%.
+TRAINING_TOLERANCE = 0.1
 RATE, MOMENTUM = 1e-3, 0.9
+# With Adam's usual 1e-8 its first steps are the gradients' signs, which hide a wrong scale and flip
+# with rounding. This costs the same, and lets the results be compared.
+EPSILON = 1.0
 _rng = np.random.default_rng(0)
 
 
@@ -148,7 +150,7 @@ def mlp(shrink: int, batch: int = 128, widths: Sequence[int] = (784, 512, 512, 1
 
     params = [p for layer in range(len(widths) - 1) for p in _dense(*widths[layer : layer + 2])]
     inputs = [_normal(batch, widths[0]), _rng.integers(widths[-1], size=batch)]
-    return Workload(function, params, inputs, **SGD)
+    return Workload(function, params, inputs, optimizer="sgd", tolerance=TRAINING_TOLERANCE)
 
 
 def lenet(shrink: int, batch: int = 64, channels: tuple[int, int] = (20, 50)) -> Workload:
@@ -162,7 +164,7 @@ def lenet(shrink: int, batch: int = 64, channels: tuple[int, int] = (20, 50)) ->
     params = [*_filters(first, 1, 5, 5), *_filters(second, first, 5, 5)]
     params += [*_dense(16 * second, 500), *_dense(500, 10)]
     inputs = [_normal(batch, 1, 28, 28), _rng.integers(10, size=batch)]
-    return Workload(function, params, inputs, **SGD)
+    return Workload(function, params, inputs, optimizer="sgd", tolerance=TRAINING_TOLERANCE)
 
 
 def ocr(shrink: int, batch: int = 64, width: int = 256) -> Workload:
@@ -188,7 +190,8 @@ def ocr(shrink: int, batch: int = 64, width: int = 256) -> Workload:
     params = [p for shape, *_ in layers for p in (*_filters(*shape), np.full(shape[0], 0.25, "f"))]
     batch //= shrink
     inputs = [_normal(batch, 1, 32, width), _rng.integers(1, 37, (batch, 16), "int32")]
-    return Workload(function, [*params, *_filters(37, 256, 1, 1)], inputs, **ADAM)
+    params += _filters(37, 256, 1, 1)
+    return Workload(function, params, inputs, optimizer="adam", tolerance=TRAINING_TOLERANCE)
 
 
 def ragged(shrink: int) -> Workload:

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from workloads import MOMENTUM, RATE, Workload
+from workloads import EPSILON, MOMENTUM, RATE, Workload
 
 from peers import Runner
 
@@ -54,7 +54,9 @@ class JaxRunner(Runner):
     def __init__(self, workload: Workload) -> None:
         self.workload = workload
         self.optimizer = (
-            optax.sgd(RATE, MOMENTUM) if workload.optimizer == "sgd" else optax.adam(RATE)
+            optax.sgd(RATE, MOMENTUM)
+            if workload.optimizer == "sgd"
+            else optax.adam(RATE, eps=EPSILON)
         )
 
     def _evaluate(self, params: Any, inputs: Any, seed: Any) -> Any:

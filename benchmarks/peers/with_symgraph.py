@@ -4,7 +4,7 @@ from itertools import cycle
 from types import SimpleNamespace
 from typing import Any
 
-from workloads import MOMENTUM, RATE, Workload
+from workloads import EPSILON, MOMENTUM, RATE, Workload
 
 import symgraph as sg
 from peers import OURS, Runner
@@ -51,7 +51,7 @@ class SymgraphRunner(Runner):
         if workload.optimizer == "sgd":
             updates = sg.optim.sgd(y, self.params, RATE, MOMENTUM)
         elif workload.optimizer:
-            updates = sg.optim.adam(y, self.params, RATE)
+            updates = sg.optim.adam(y, self.params, RATE, eps=EPSILON)
         elif self.params:
             seed = 1.0 if workload.seed is None else self._input(workload.seed)
             outputs = [y, *sg.vjp(y, self.params, seed)]

@@ -13,7 +13,7 @@ import torch
 from torch.nn import functional
 from torch.optim.adam import adam
 from torch.optim.sgd import sgd
-from workloads import MOMENTUM, RATE, Workload
+from workloads import EPSILON, MOMENTUM, RATE, Workload
 
 from peers import Runner, sample
 
@@ -46,7 +46,7 @@ def _sgd(params: Any, gradients: Any, state: Any, **how: bool) -> None:
 def _adam(params: Any, gradients: Any, state: Any, **how: bool) -> None:
     means, powers, counts = state
     plain = {"weight_decay": 0, "amsgrad": False, "maximize": False, "capturable": True}
-    rates = {"lr": RATE, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
+    rates = {"lr": RATE, "beta1": 0.9, "beta2": 0.999, "eps": EPSILON}
     adam(params, gradients, means, powers, [], counts, **rates, **plain, **how)
 
 
@@ -92,11 +92,10 @@ class TorchRunner(Runner):
         return x.requires_grad_()
 
     def _update(self) -> Callable[[Any, Any, Any], None]:
-        """The optimizer: PyTorch's fused kernel, or a compiled one, which is faster still."""
-        update = _sgd if self.workload.optimizer == "sgd" else _adam
-        if self.is_compiled:
-            return partial(torch.compile(update, dynamic=False), foreach=True)
-        return partial(update, fused=True)
+        """The optimizer: PyTorch's fused kernel, or for SGD a compiled one, which is faster."""
+        if self.workload.optimizer == "sgd" and self.is_compiled:
+            return partial(torch.compile(_sgd, dynamic=False), foreach=True)
+        return partial(_sgd if self.workload.optimizer == "sgd" else _adam, fused=True)
 
     def _step(self) -> Callable[..., Any]:
         """A step from fresh parameters, as a function of the inputs."""
