@@ -1,5 +1,7 @@
 """Captured graphs under changing addresses, and the GPU memory behind them."""
 
+import ctypes
+import os
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -92,6 +94,16 @@ def test_a_fault_keeps_its_message_when_its_function_is_gone():
         sg.synchronize("cuda")
 
 
+def test_a_fault_keeps_its_shapes_when_its_plan_is_dropped():
+    f = copier(CheckedCopy())
+    f([0, -1])
+    for length in range(3, 300):
+        f(np.zeros(length, "float32"))
+    with pytest.raises(ValueError, match=r"\(2,\): element 1 is negative"):
+        sg.synchronize("cuda")
+    assert f([1, 2]).tolist() == [1, 2] and f.statistics.plans == 299
+
+
 def test_an_argument_may_start_at_any_element():
     x = sg.tensor("x", (1024,))
     f = sg.compile([x], x * 2, device="cuda")
@@ -99,6 +111,18 @@ def test_an_argument_may_start_at_any_element():
     for start in range(5):
         view = replace(whole, address=whole.address + 4 * start, shape=(1024,))
         np.testing.assert_array_equal(f(view), 2 * np.arange(start, start + 1024))
+
+
+def test_a_c_program_cannot_bind_unaligned_storage():
+    w = sg.shared(np.zeros(8, "float32"))
+    f = sg.compile([], w * 2, device="cuda")
+    folder, path = f.files
+    runtime, handle = ctypes.CDLL(path), ctypes.c_void_p()
+    storage = gpu_view(f.device.send(np.zeros(16, "float32")))
+    assert runtime.sg_open(os.fsencode(folder), None, ctypes.byref(handle)) == 0
+    statuses = [runtime.sg_bind(handle, 0, ctypes.c_void_p(storage.address + n)) for n in (0, 4)]
+    runtime.sg_close(handle)
+    assert statuses == [0, 1]
 
 
 @pytest.mark.parametrize("length", [5, 20_000, 700_001], ids=["direct", "overlapped", "in chunks"])
