@@ -92,10 +92,11 @@ class TorchRunner(Runner):
         return x.requires_grad_()
 
     def _update(self) -> Callable[[Any, Any, Any], None]:
-        """The optimizer: PyTorch's fused kernel, or for SGD a compiled one, which is faster."""
-        if self.workload.optimizer == "sgd" and self.is_compiled:
-            return partial(torch.compile(_sgd, dynamic=False), foreach=True)
-        return partial(_sgd if self.workload.optimizer == "sgd" else _adam, fused=True)
+        """The optimizer: PyTorch's fused kernel, or a compiled one, which is faster still."""
+        update = _sgd if self.workload.optimizer == "sgd" else _adam
+        if self.is_compiled:
+            return partial(torch.compile(update, dynamic=False), foreach=True)
+        return partial(update, fused=True)
 
     def _step(self) -> Callable[..., Any]:
         """A step from fresh parameters, as a function of the inputs."""
