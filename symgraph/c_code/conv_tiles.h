@@ -49,16 +49,6 @@ struct Box {
   SG_INLINE int padded_volume() const { return (volume + 31) & ~31; }
 };
 
-struct ConvTiles {
-  int groups, channels, filters;  // The last two in one group.
-  Place stride, padding, dilation;
-  Box image, window, output;  // The whole arrays.
-  Box patch, taps, tile;      // What a block works on at a time.
-  Box tiles;                  // How many of them cover the output.
-  // A block's warps lie along the rows and columns of its product, and share out the terms.
-  int row_warps, column_warps, term_warps;
-};
-
 // For the output and the image's gradient, rows are outputs and columns are filters.
 struct SlidingWarp {
   static constexpr int rows = 64, columns = 32;
@@ -73,6 +63,19 @@ struct GradientWarp {
   static constexpr int taps = 3;
   static constexpr int filters = 64, channels = 32;  // Of a block.
   static constexpr int tile_pitch = filters + 8, patch_pitch = channels + 8;
+};
+
+struct ConvTiles {
+  int groups, channels, filters;  // The last two in one group.
+  Place stride, padding, dilation;
+  Box image, window, output;  // The whole arrays.
+  Box patch, taps, tile;      // What a block works on at a time.
+  Box tiles;                  // How many of them cover the output.
+  // A block's warps lie along the rows and columns of its product, and share out the terms.
+  int row_warps, column_warps, term_warps;
+
+  // A sliding block needs room for a second patch only if more channels follow.
+  SG_INLINE int patch_stages() const { return channels > SlidingWarp::channels ? 2 : 1; }
 };
 
 }  // namespace sg::nn

@@ -171,13 +171,13 @@ class TiledConv {
     return least_cost < 1e300;
   }
 
+  // The shared memory that the kernels fill, tables included.
   size_t staging_bytes(const ConvTiles& t) const {
     const size_t cells = t.patch.padded_volume();
-    return 2 * sizeof(float) *
-           (computed_ == ConvOperand::filter
-                ? cells * GradientWarp::patch_pitch +
-                      t.tile.padded_volume() * (GradientWarp::tile_pitch + 1)
-                : cells * SlidingWarp::pitch + t.taps.volume);
+    if (computed_ != ConvOperand::filter)
+      return 4 * (t.patch_stages() * cells * SlidingWarp::pitch + 2 * t.taps.volume);
+    const size_t terms = t.tile.padded_volume();
+    return 4 * 2 * (cells * GradientWarp::patch_pitch + terms * GradientWarp::tile_pitch + terms);
   }
 
   // These two set the grid, and return the bytes of workspace needed.

@@ -42,6 +42,11 @@ struct WarpRole {
   }
 };
 
+// The index in `whole` of a place in `box`, whose first is at `corner`; -1 if either lacks it.
+SG_INLINE int find_in(const Box& whole, const Box& box, const Place& corner, int index) {
+  return index < box.volume ? whole.find(corner + box.locate(index)) : -1;
+}
+
 // Some planes of an array: `count` of its `all`, starting at `first`.
 struct Planes {
   const float* first;
@@ -57,8 +62,7 @@ template <int width, int pitch> SG_INLINE void start_box_copy(float* to, const B
   const int lane = lane_index(), plane = lane % lanes_per_cell * 4;
 #pragma unroll 1
   for (int first = warp_in_block() * warp_lanes; first < box.volume; first += blockDim.x) {
-    const int found =
-        first + lane < box.volume ? whole.find(corner + box.locate(first + lane)) : -1;
+    const int found = find_in(whole, box, corner, first + lane);
 #pragma unroll
     for (int round = 0; round < lanes_per_cell; round++) {
       const int cell = round * (warp_lanes / lanes_per_cell) + lane / lanes_per_cell;
@@ -130,6 +134,44 @@ __global__ void conv_arrange(sg::nn::ConvTiles conv, bool is_transposed, const f
       weight(column + 2, channel + 4)};
 }
 
+// If `conv.taps` is less than the window, a tile leaves out taps that meet only the padding.
+SG_INLINE Place first_useful_tap(const ConvTiles& conv, const Place& origin) {
+  Place tap = {};
+  for (int axis = 0; axis < tile_axes; axis++) {
+    const int spare = conv.window.sizes[axis] - conv.taps.sizes[axis];
+    const int last_cell =
+        (origin[axis] + conv.tile.sizes[axis] - 1) * conv.stride[axis] - conv.padding[axis];
+    if (spare && last_cell < 0)
+      tap[axis] = least((-last_cell - 1) / conv.dilation[axis] + 1, spare);
+  }
+  return tap;
+}
+
+// Writes a warp's sums, for the tile at `origin`. Each lane finds the cell of one row in 32.
+template <int rows, int columns>
+SG_INLINE void store_outputs(const ConvTiles& conv, const Place& origin, int first_row,
+                             int first_filter, const SumFragment (&sums)[rows][columns],
+                             float* output) {
+  const int lane = lane_index(), filter = first_filter + lane % 4 * 4;
+  int cells[rows / 2];
+#pragma unroll
+  for (int i = 0; i < rows / 2; i++)
+    cells[i] = find_in(conv.output, conv.tile, origin, first_row + i * warp_lanes + lane);
+#pragma unroll
+  for (int i = 0; i < 2 * rows; i++) {
+    const int cell = __shfl_sync(~0u, cells[i / 4], i % 4 * 8 + lane / 4);
+    float* const to = output + int64_t(cell) * (conv.groups * conv.filters) +
+                      (blockIdx.z * conv.filters + filter);
+#pragma unroll
+    for (int j = 0; j < columns; j += 2) {
+      const float* const a = sums[i / 2][j].values + i % 2 * 2;
+      const float* const b = sums[i / 2][j + 1].values + i % 2 * 2;
+      if (cell >= 0 && filter + 8 * j < conv.filters)
+        *reinterpret_cast<float4*>(to + 8 * j) = {a[0], a[1], b[0], b[1]};
+    }
+  }
+}
+
 // A block computes one tile of the output for some filters, while the next channels arrive.
 __global__ void __launch_bounds__(256, 2)
     conv_slide(sg::nn::ConvTiles conv, const float* image, const float* arranged, float* output) {
@@ -138,21 +180,14 @@ __global__ void __launch_bounds__(256, 2)
   extern __shared__ float4 shared[];
   const int patch_size = conv.patch.padded_volume() * Warp::pitch;
   float* const patches = reinterpret_cast<float*>(shared);
-  int2* const tap_offsets = reinterpret_cast<int2*>(patches + 2 * patch_size);
+  int2* const tap_offsets = reinterpret_cast<int2*>(patches + conv.patch_stages() * patch_size);
 
   const WarpRole warp(conv);
   const int lane = lane_index(), group = blockIdx.z;
   const int strip = blockIdx.y * conv.column_warps + warp.column;
   const Place origin = conv.tiles.locate(blockIdx.x) * conv.tile.sizes;
-  Place corner = origin * conv.stride - conv.padding, first_tap;
-  // If `taps` is less than the window, leave out those that meet only the padding.
-  for (int axis = 0; axis < tile_axes; axis++) {
-    const int last_cell = corner[axis] + (conv.tile.sizes[axis] - 1) * conv.stride[axis];
-    const int spare = conv.window.sizes[axis] - conv.taps.sizes[axis];
-    first_tap[axis] =
-        spare && last_cell < 0 ? least((-last_cell - 1) / conv.dilation[axis] + 1, spare) : 0;
-  }
-  corner = corner + first_tap * conv.dilation;
+  const Place first_tap = first_useful_tap(conv, origin);
+  const Place corner = origin * conv.stride - conv.padding + first_tap * conv.dilation;
 
   const auto start_patch = [&](int chunk) {
     const int first = chunk * Warp::channels;
@@ -208,6 +243,8 @@ __global__ void __launch_bounds__(256, 2)
           weights + (least(chunk + is_last, chunks - 1) * chunk_weights + offsets.y);
 #pragma unroll
       for (int step = 0; step < steps; step++) {
+        // Besides skipping zeros, the branch keeps the first half's loads from moving to the end.
+        if (step == steps / 2 && chunk * Warp::channels + 8 * step >= conv.channels) break;
 #pragma unroll
         for (int i = 0; i < rows; i++) {
           LeftFragment left = load_left(bytes_after(cells, row_offsets[i]) + 8 * step);
@@ -224,23 +261,8 @@ __global__ void __launch_bounds__(256, 2)
       }
     }
   }
-  if (!add_across_warps(conv, warp, sums, shared)) return;
-
-  const int column = strip * Warp::columns + lane % 4 * 4;
-#pragma unroll
-  for (int i = 0; i < 2 * rows; i++) {
-    const int row = warp.row * Warp::rows + 8 * i + lane / 4;
-    const int cell = row < conv.tile.volume ? conv.output.find(origin + conv.tile.locate(row)) : -1;
-    float* const to =
-        output + int64_t(cell) * (conv.groups * conv.filters) + group * conv.filters + column;
-#pragma unroll
-    for (int j = 0; j < pairs; j++) {
-      const float* const a = sums[i / 2][2 * j].values + i % 2 * 2;
-      const float* const b = sums[i / 2][2 * j + 1].values + i % 2 * 2;
-      if (cell >= 0 && column + 16 * j < conv.filters)
-        *reinterpret_cast<float4*>(to + 16 * j) = {a[0], a[1], b[0], b[1]};
-    }
-  }
+  if (add_across_warps(conv, warp, sums, shared))
+    store_outputs(conv, origin, warp.row * Warp::rows, strip * Warp::columns, sums, output);
 }
 
 // A block adds up some tiles' share of the gradient of some filters, channels and taps, while the
@@ -285,7 +307,7 @@ __global__ void __launch_bounds__(384, 1) conv_correlate(sg::nn::ConvTiles conv,
 #pragma unroll 1
     for (int i = blockDim.x - 1 - threadIdx.x; i < terms; i += blockDim.x) {
       const Place place = conv.tile.locate(i);
-      const bool exists = i < conv.tile.volume && conv.output.find(origin + place) >= 0;
+      const bool exists = find_in(conv.output, conv.tile, origin, i) >= 0;
       starts[i] = 4 * (exists ? conv.patch.index_of(place * conv.stride) * Warp::patch_pitch
                               : patch_size + i * Warp::tile_pitch);
     }

@@ -35,6 +35,7 @@ class Tuner {
  private:
   static constexpr double budget_seconds = 0.05;  // Once this is spent, the best so far wins.
   static constexpr double sample_seconds = 2e-4;  // A sample repeats a shorter step.
+  static constexpr double launch_seconds = 2e-6;  // Hardly any kernel takes less.
   static constexpr double least_gain = 0.03;      // Less than that may be noise.
 
   // Zeroed memory for one trial. A first plan is made before its arena, so this adds no peak.
@@ -106,7 +107,7 @@ class Tuner {
     int winner = entrants[0];
     double best = INFINITY, spent = 0;
     for (int candidate : entrants) {
-      if (spent > budget_seconds) break;
+      if (spent > budget_seconds || best < launch_seconds) break;
       if (prepare(plan, candidates, candidate) != Preparation::ready) return {};
       double seconds = seconds_per_step(plan, workspace, 1);
       spent += seconds;
