@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -54,8 +55,8 @@ def own_sources() -> str:
 
 def module_fingerprint(graph: FunctionGraph, options: Options, target: Target) -> Iterator[Any]:
     """Names and source lines are left out: Python supplies those of the present graph."""
-    yield from (own_sources(), np.__version__, target, options.deterministic, options.disable)
-    yield options.kernels
+    yield from (own_sources(), np.__version__, target)
+    yield replace(options, workspace_limit=None)  # Only plans depend on that.
     yield list(RULES)
     yield from _structure(graph)
     if any(not _is_ours(node.op) for node in graph.nodes):

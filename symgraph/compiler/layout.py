@@ -55,7 +55,8 @@ def with_channels_last(graph: FunctionGraph) -> FunctionGraph:
 
 
 def _uses_tensor_cores(node: Node) -> bool:
-    return isinstance(node.op, Conv) and node.outputs[0].dtype == dtypes.FLOAT32
+    is_planar = isinstance(node.op, Conv) and not node.op.channels_last
+    return is_planar and node.outputs[0].dtype == dtypes.FLOAT32
 
 
 def _order(ndim: int) -> list[int]:

@@ -27,6 +27,7 @@ def print_product(kernel: Kernel) -> KernelSource:
     op = entry.node.op
     rows, columns, depth = product_sizes(entry.node)
     height, width = min(_SHARES, key=partial(_cost, _typical(rows), _typical(columns)))
+    blocks = -(-_typical(rows) // (8 * height)) * -(-_typical(columns) // (8 * width))
     steps = -(-_typical(depth) // (_WARPS * _STEP))
     turns = -(-steps * 4 * (height + width) // _OPERAND_REGISTERS)
 
@@ -53,6 +54,7 @@ def print_product(kernel: Kernel) -> KernelSource:
             factor(entry.factors[1], columns, width, op.transpose_b),
         ],
         "steps_in_flight": -(-steps // turns),
+        "together": min(-(-blocks // _PROCESSORS), 4) if steps == 1 else 1,
         "counters": [printer.counter(axis) for axis in kernel.axes],
         "opening": printer.definitions({r: i for r, i in kernel.live.items() if r not in late}),
         "ending": printer.definitions({r: i for r, i in kernel.live.items() if r in late})

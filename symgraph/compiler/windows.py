@@ -33,7 +33,7 @@ _MOST_TERMS = 32  # For one element. They are written out.
 def windows_as_loops(graph: FunctionGraph) -> FunctionGraph:
     def visit(node: Node) -> Sequence[Variable]:
         with building(node.origin):
-            if isinstance(node.op, Conv):
+            if isinstance(node.op, Conv) and not node.op.channels_last:
                 return _convolution(node.op, node) or node.outputs
             if isinstance(node.op, (Pool, PoolGrad, ArgmaxPool, ArgmaxPoolGrad)):
                 return _pooling(node.op, node) or node.outputs

@@ -141,6 +141,14 @@ def test_graphs_that_differ_have_different_keys():
     assert len(set(keys)) == len(keys)
 
 
+def test_options_that_change_the_code_have_different_keys():
+    x = sg.matrix("x")
+    changes = [{}, {"precision": "tf32"}, {"kernels": "own"}, {"deterministic": True}]
+    graph, target = prepare([x], [x @ x], None, None), Target("cuda", 90)
+    keys = {digest(module_fingerprint(graph, Options(**change), target)) for change in changes}
+    assert len(keys) == len(changes)
+
+
 def test_a_cached_module_reports_the_present_names_and_lines():
     def build_and_fail(name):
         x, y = sg.vector(name), sg.vector("y")

@@ -34,7 +34,8 @@ def test_cudnn_s_own_log_shows_the_calls(gpu, run_python, kernels):
     log = run_python("-c", TRAINING_STEP, kernels, CUDNN_LOGLEVEL_DBG=3, CUDNN_LOGDEST_DBG="stdout")
     called = set(re.findall(r"I! CuDNN .* function (cudnn[^\W_]+)\w*\(\) called", log))
     failed = set(re.findall(r"E! CuDNN .* function (cudnn[^\W_]+)\w*\(\) called", log))
-    expected = {"auto": CALLS - {"cudnnCTCLossInternal"}, "library": CALLS, "own": set()}
+    # Of these, only the image's gradient has too many terms for generated loops.
+    expected = {"auto": {"cudnnConvolutionBackwardData"}, "library": CALLS, "own": set()}
     assert called & CALLS == expected[kernels], sorted(called)
     assert not failed & CALLS
 
