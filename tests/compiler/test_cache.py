@@ -134,19 +134,13 @@ def test_graphs_that_differ_have_different_keys():
         key([], [a, b], {b: a}),
         key([x], [x], disable=["add_zero"]),
         key([x], [x], deterministic=True),
+        key([x], [x], precision="tf32"),
+        key([x], [x], kernels="own"),
         key([x], [x], target=("cuda", 90)),
         key([x], [x], target=("cuda", 80)),
         key([x], [x]),
     ]
     assert len(set(keys)) == len(keys)
-
-
-def test_options_that_change_the_code_have_different_keys():
-    x = sg.matrix("x")
-    changes = [{}, {"precision": "tf32"}, {"kernels": "own"}, {"deterministic": True}]
-    graph, target = prepare([x], [x @ x], None, None), Target("cuda", 90)
-    keys = {digest(module_fingerprint(graph, Options(**change), target)) for change in changes}
-    assert len(keys) == len(changes)
 
 
 def test_a_cached_module_reports_the_present_names_and_lines():
