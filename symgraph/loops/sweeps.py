@@ -143,4 +143,6 @@ def without_unread_stores(kernel: Kernel, wanted: Container[Buffer], *, reload: 
         for effect in kernel.effects
         if not isinstance(effect, Store) or effect.buffer in wanted or effect.buffer in reloaded
     )
-    return replace(kernel, effects=effects)
+    rest = replace(kernel, effects=effects)
+    # The parts of tallies take whole rows. With no tally left, they would split each row instead.
+    return replace(rest, parts=None) if kernel.tallies and not rest.tallies else rest

@@ -141,6 +141,13 @@ def test_sums_along_and_across_the_same_values(device):
     agree(device, both, [normal(900, 300)])
 
 
+def test_rows_stay_whole_when_nothing_reads_the_sums_across_them(device):
+    def both(np_, x):
+        return [x.sum(1), x.sum(0)[:0], np_.pad(x.max(0), (1, 0))[0]]
+
+    agree(device, both, [normal(900, 300)])
+
+
 @pytest.mark.parametrize("dtype", ["float16", "float64"])
 def test_vectors_of_other_widths(device, dtype):
     def formula(np_, x):
