@@ -25,6 +25,7 @@ from symgraph.ops.lowering import Looped
 _NEIGHBOURS = 4  # How many earlier readers of a buffer a piece tries to join.
 # Compilers slow down on longer bodies, and a GPU kernel takes a limited number of parameters.
 _MOST_INSTRUCTIONS = 400
+_MOST_FOLDS = 128  # Each takes up to 256 bytes of the 48 KB that a GPU's block shares.
 
 
 class _Fuser:
@@ -105,6 +106,7 @@ class _Fuser:
         if (
             earlier.stage == later.stage
             and len(first.numbers) + len(second.numbers) <= _MOST_INSTRUCTIONS
+            and first.fold_count + second.fold_count <= _MOST_FOLDS
             and (nest := first.nest.united(second.nest, self._target))
             and (between := later.needs_after(earlier)) is not None
             and (group := first.extended(nest, second.pieces))

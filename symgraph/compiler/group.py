@@ -43,6 +43,10 @@ class Group(Body):
     def can_fault(self) -> bool:
         return any(isinstance(effect, Require) for effect in self.effects)
 
+    @property
+    def fold_count(self) -> int:
+        return sum(isinstance(instruction, Fold) for instruction in self.numbers)
+
     def extended(self, nest: Nest, pieces: Sequence[Piece]) -> "Group | None":
         """The group with more pieces, if they need only what their own iteration computes."""
         if (nest.extents, nest.tallies) != (self.nest.extents, self.nest.tallies):

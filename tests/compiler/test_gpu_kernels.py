@@ -114,6 +114,11 @@ def test_many_sums_over_one_array(device):
     agree(device, moments, [normal(200, 40, dtype="float64")], tolerance=1e-12)
 
 
+def test_the_totals_of_many_rows_fit_into_shared_memory(build_for_cuda):
+    x = sg.tensor("x", (200, None, None), "float64")
+    build_for_cuda([x], [x[n].sum(1) for n in range(200)])
+
+
 @pytest.mark.parametrize(
     ("shape", "is_open"), [((4500, 256), False), ((601, 776), False), ((70, 1030), True)], ids=str
 )
