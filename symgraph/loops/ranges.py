@@ -58,11 +58,20 @@ class Ranges:
                 tightest[varying] = min(constant, tightest.get(varying, constant))
         return tuple(varying + constant for varying, constant in tightest.items())
 
-    def magnitude(self, index: Size) -> float:
-        """A bound on every partial sum of those terms that have known bounds."""
+    def magnitude(self, index: Size) -> int:
+        """A bound on every partial sum, in which a factor of unknown size counts as 1."""
         if not isinstance(index, Expr):
             return abs(index)
-        terms = [abs(c) * max(map(abs, self._of_term(m))) for m, c in index.terms.items()]
+        total = sum(
+            abs(c) * math.prod(self._magnitude_of(atom) ** power for atom, power in monomial)
+            for monomial, c in index.terms.items()
+        )
         calls = [atom for atom in index.factors() if isinstance(atom, Call)]
-        nested = (self.magnitude(argument) for call in calls for argument in call.args)
-        return max([sum(term for term in terms if term != math.inf), *nested])
+        return max([total, *(self.magnitude(argument) for call in calls for argument in call.args)])
+
+    def _magnitude_of(self, atom: Atom) -> int:
+        # Unlike its bounds, this covers a quotient whose position is negative under a failed guard.
+        if isinstance(atom, Call) and (divisor := constant_divisor(atom)):
+            return self.magnitude(atom.args[0]) // divisor + 1
+        extent = self._extents.get(atom.axis) if isinstance(atom, Counter) else None
+        return extent if isinstance(extent, int) else 1

@@ -115,7 +115,7 @@ def test_many_sums_over_one_array(device):
 
 
 def test_the_totals_of_many_rows_fit_into_shared_memory(build_for_cuda):
-    x = sg.tensor("x", (200, None, None), "float64")
+    x = sg.tensor("x", (200, 2, 64), "float64")
     build_for_cuda([x], [x[n].sum(1) for n in range(200)])
 
 
@@ -199,3 +199,9 @@ def test_updates_of_many_sizes_read_each_other_s_old_values(device):
     step(), step()
     for variable, wanted in zip(variables, stepped(*stepped(*starts)), strict=True):
         np.testing.assert_allclose(variable.get_value(), wanted, atol=1e-6)
+
+
+def test_a_small_kernel_reaches_far_into_a_large_array(build_for_cuda):
+    x = sg.tensor("x", (30_000, 100_000), "int8")  # Its offsets need more than 31 bits.
+    module = build_for_cuda([x], sg.pad(x[:, :5].reshape(-1), (1, 0)))
+    assert "const int64_t i0" in (module.folder / "kernels.cu").read_text()
