@@ -1,6 +1,6 @@
 """symgraph: define a graph, take its gradients, and compile it for the CPU or a GPU."""
 
-from symgraph import data, nn, ops, optim
+from symgraph import data, nn, ops, optim, random
 from symgraph.autodiff import grad, vjp
 from symgraph.gradient_check import check_grad
 from symgraph.graph import Check, Op, TensorType, Variable
@@ -38,6 +38,7 @@ __all__ = [
     "nn",
     "optim",
     "pprint",
+    "random",
     "scalar",
     "shared",
     "substitute",

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from symgraph.autodiff import grad
-from symgraph.graph import Variable, dtypes
+from symgraph.graph import Variable, dtypes, leaves_of
 from symgraph.graph.leaves import tensor
+from symgraph.ops.random import RandomState
 from symgraph.runtime.function import compile
 
 _MOST_ELEMENTS = 200  # For each argument. Of larger ones, a random sample is checked.
@@ -38,6 +39,10 @@ def check_grad(
     step = step or (1e-6 if is_double else 1e-2)
     rtol = (1e-5 if is_double else 1e-2) if rtol is None else rtol
     atol = (1e-7 if is_double else 1e-3) if atol is None else atol
+
+    # Every call must see the same random draws.
+    states = [leaf for leaf in leaves_of([output]) if isinstance(leaf, RandomState)]
+    options = {"updates": {state: state for state in states}, **options}
 
     rng = np.random.default_rng(seed)
     forward = compile(inputs, output, **options)

@@ -6,11 +6,14 @@ from symgraph.graph.sizes import product
 from symgraph.loops.instructions import Compute, Require
 from symgraph.loops.kernel import Kernel
 from symgraph.loops.sweeps import Keep, Sweeps
+from symgraph.loops.unroll import unrolled
+from symgraph.ops.random import WORD_CODE
 
 _WORK_FOR_THREADS = 1 << 17  # The least number of plain operations that pays for starting them.
 
 
 def print_for_cpu(kernel: Kernel) -> KernelSource:
+    kernel = _sharing_random_blocks(kernel)
     by_columns, by_rows = kernel.is_column, bool(kernel.reduced) and not kernel.is_column
     sweeps = Sweeps(kernel, Keep.NOTHING if by_columns else Keep.ROW_VALUES, reload=True)
     signature = Signature(kernel.writes)
@@ -30,6 +33,14 @@ def print_for_cpu(kernel: Kernel) -> KernelSource:
     template = "cpu_column.cpp" if by_columns else "cpu_row.cpp" if by_rows else "cpu_map.cpp"
     text = render(template, parameters=signature.declarations(), **values)
     return KernelSource(text, list(signature.names))
+
+
+def _sharing_random_blocks(kernel: Kernel) -> Kernel:
+    """In a map that draws random words, an iteration takes the four that one block gives."""
+    draws = any(isinstance(s, Compute) and s.code == WORD_CODE for s in kernel.statements)
+    if not draws or not kernel.axes or not kernel.is_map:
+        return kernel
+    return unrolled(kernel, list(kernel.axes)[-1], 4)
 
 
 def _threads_condition(kernel: Kernel, printer: Printer) -> str | None:

@@ -25,6 +25,7 @@ from symgraph.graph.origin import building, current_origin
 from symgraph.graph.sizes import Atom
 from symgraph.graph.traversal import depth_first
 from symgraph.ops.cast import Cast, converted
+from symgraph.ops.random import RandomState
 from symgraph.ops.shape import SpecifyShape
 from symgraph.ops.substitution import Pairs, as_mapping, substitute
 
@@ -97,6 +98,9 @@ def prepare(
     leaves = dict.fromkeys([*leaves_of(roots), *new_values])
     _check_inputs(inputs, [leaf for leaf in leaves if isinstance(leaf, Input)])
     shared = [leaf for leaf in leaves if isinstance(leaf, Shared)]
+    for state in shared:
+        if isinstance(state, RandomState) and state not in new_values:
+            new_values[state] = state.advanced()
     resized = [v for v in shared if v in new_values and not v.has_fixed_shape]
     return FunctionGraph(
         arguments=[*inputs, *(v for v in shared if not v.has_fixed_shape)],

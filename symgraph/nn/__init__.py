@@ -3,6 +3,7 @@
 from symgraph.nn.activations import elu, gelu, leaky_relu, prelu, silu
 from symgraph.nn.conv import conv, conv_transpose
 from symgraph.nn.ctc import ctc_greedy_decode, ctc_loss
+from symgraph.nn.dropout import dropout
 from symgraph.nn.embedding import embedding
 from symgraph.nn.losses import binary_cross_entropy_with_logits, cross_entropy, one_hot, svm_loss
 from symgraph.nn.norms import batch_norm, layer_norm
@@ -22,6 +23,7 @@ __all__ = [
     "cross_entropy",
     "ctc_greedy_decode",
     "ctc_loss",
+    "dropout",
     "elu",
     "embedding",
     "gelu",

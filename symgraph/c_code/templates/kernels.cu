@@ -1,6 +1,7 @@
 % from "params.cpp" import params
 // The device code of one symgraph function.
 #include "product_tile.h"
+#include "random.h"
 
 #ifndef SG_IN_PART  // Several threads compile this file, each a part of it.
 #define SG_IN_PART(number) 1

@@ -9,6 +9,7 @@ ${type} ${name}(${parameters}) noexcept __attribute__((simd("notinbranch")));
 }
 #endif
 % endif
+#include "random.h"
 #include "reduce.h"
 #include "symgraph_module.h"
 % if is_gpu and splicer.nodes
