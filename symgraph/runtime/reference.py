@@ -1,7 +1,7 @@
 """Reference mode: the stabilized graph, run node by node on NumPy."""
 
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -66,7 +66,9 @@ class Interpreter:
         return results
 
     def _evaluate(self, values: dict[Variable, np.ndarray], known: "_Sizes") -> None:
-        measured = {variable: atom for atom, variable in self._graph.measured.items()}
+        measured = defaultdict(list)  # Sizes that are computed alike share a variable.
+        for atom, variable in self._graph.measured.items():
+            measured[variable].append(atom)
         uses = self._uses.copy()
         for variable in measured.keys() & values.keys():
             known.define(measured[variable], int(values[variable]))
@@ -95,8 +97,8 @@ class _Sizes:
         self._waiting = list(graph.checks)
         self._check()
 
-    def define(self, atom: sizes.Atom, value: int) -> None:
-        self._values[atom] = value
+    def define(self, atoms: Sequence[sizes.Atom], value: int) -> None:
+        self._values.update(dict.fromkeys(atoms, value))
         self._check()
 
     def _check(self) -> None:
