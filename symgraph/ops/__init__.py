@@ -48,9 +48,13 @@ from symgraph.ops.creation import (
     zeros,
     zeros_like,
 )
+from symgraph.ops.cumprod import cumprod
 from symgraph.ops.cumsum import cumsum
+from symgraph.ops.diagonals import diag, diagonal, trace, tril, triu
+from symgraph.ops.einsum import einsum, tensordot
+from symgraph.ops.gamma import digamma, gammaln
 from symgraph.ops.identity import stop_gradient
-from symgraph.ops.indexing import take
+from symgraph.ops.indexing import take, take_along_axis
 from symgraph.ops.join import concatenate, hstack, stack, vstack
 from symgraph.ops.logic import (
     bitwise_and,
@@ -75,8 +79,8 @@ from symgraph.ops.logic import (
     not_equal,
     right_shift,
     signbit,
-    where,
 )
+from symgraph.ops.masks import argwhere, flatnonzero, nonzero, where
 from symgraph.ops.maths import (
     arccos,
     arccosh,
@@ -126,10 +130,12 @@ from symgraph.ops.reduce import (
     sum,
     var,
 )
-from symgraph.ops.repetition import tile
+from symgraph.ops.reordering import flip, roll
+from symgraph.ops.repetition import repeat, tile
 from symgraph.ops.segments import segment_sum
 from symgraph.ops.shape import moveaxis, ravel, reshape, specify_shape, swapaxes, transpose
 from symgraph.ops.sort import argsort, sort
+from symgraph.ops.splitting import array_split, split
 
 # NumPy's second names.
 abs, amax, amin, mod, pow, true_divide = absolute, max, min, remainder, power, divide
@@ -140,21 +146,23 @@ bitwise_not, concat, degrees, radians = invert, concatenate, rad2deg, deg2rad
 __all__ = [
     "abs", "absolute", "acos", "acosh", "add", "all", "amax", "amin", "any", "arange", "arccos",
     "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "argmax", "argmin", "argsort",
-    "asarray", "asin", "asinh", "astype", "atan", "atan2", "atanh", "bitwise_and", "bitwise_not",
-    "bitwise_or", "bitwise_xor", "broadcast_arrays", "broadcast_to", "cbrt", "ceil", "clip",
-    "concat", "concatenate", "copysign", "cos", "cosh", "count_nonzero", "cumsum", "deg2rad",
-    "degrees", "divide", "divmod", "dot", "equal", "erf", "erfc", "exp", "exp2", "expand_dims",
-    "expm1", "eye", "fabs", "float_power", "floor", "floor_divide", "fmax", "fmin", "fmod", "full",
-    "full_like", "gcd", "greater", "greater_equal", "heaviside", "hstack", "hypot", "invert",
-    "isclose", "isfinite", "isinf", "isnan", "lcm", "ldexp", "left_shift", "less", "less_equal",
-    "log", "log1p", "log2", "log10", "logaddexp", "logaddexp2", "logical_and", "logical_not",
-    "logical_or", "logical_xor", "matmul", "max", "maximum", "mean", "min", "minimum", "mod",
-    "moveaxis", "multiply", "nan_to_num", "negative", "not_equal", "ones", "ones_like", "outer",
-    "pad", "positive", "pow", "power", "prod", "rad2deg", "radians", "ravel", "reciprocal",
-    "remainder", "reshape", "right_shift", "rint", "round", "segment_sum", "sign", "signbit", "sin",
-    "sinh", "sort", "specify_shape", "sqrt", "square", "squeeze", "stack", "std", "stop_gradient",
-    "subtract", "sum", "swapaxes", "take", "tan", "tanh", "tile", "transpose", "true_divide",
-    "trunc", "var", "vstack", "where", "zeros", "zeros_like",
+    "argwhere", "array_split", "asarray", "asin", "asinh", "astype", "atan", "atan2", "atanh",
+    "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "broadcast_arrays", "broadcast_to",
+    "cbrt", "ceil", "clip", "concat", "concatenate", "copysign", "cos", "cosh", "count_nonzero",
+    "cumprod", "cumsum", "deg2rad", "degrees", "diag", "diagonal", "digamma", "divide", "divmod",
+    "dot", "einsum", "equal", "erf", "erfc", "exp", "exp2", "expand_dims", "expm1", "eye", "fabs",
+    "flatnonzero", "flip", "float_power", "floor", "floor_divide", "fmax", "fmin", "fmod", "full",
+    "full_like", "gammaln", "gcd", "greater", "greater_equal", "heaviside", "hstack", "hypot",
+    "invert", "isclose", "isfinite", "isinf", "isnan", "lcm", "ldexp", "left_shift", "less",
+    "less_equal", "log", "log1p", "log2", "log10", "logaddexp", "logaddexp2", "logical_and",
+    "logical_not", "logical_or", "logical_xor", "matmul", "max", "maximum", "mean", "min",
+    "minimum", "mod", "moveaxis", "multiply", "nan_to_num", "negative", "nonzero", "not_equal",
+    "ones", "ones_like", "outer", "pad", "positive", "pow", "power", "prod", "rad2deg", "radians",
+    "ravel", "reciprocal", "remainder", "repeat", "reshape", "right_shift", "rint", "roll", "round",
+    "segment_sum", "sign", "signbit", "sin", "sinh", "sort", "specify_shape", "split", "sqrt",
+    "square", "squeeze", "stack", "std", "stop_gradient", "subtract", "sum", "swapaxes", "take",
+    "take_along_axis", "tan", "tanh", "tensordot", "tile", "trace", "transpose", "tril", "triu",
+    "true_divide", "trunc", "var", "vstack", "where", "zeros", "zeros_like",
 ]  # fmt: skip
 
 METHODS.update({name: globals()[name] for name in __all__})

@@ -92,13 +92,14 @@ class AssertSize(View):
 
     axis: int
     message: str
+    error: type[Exception] = ValueError
 
     def infer(self, x: TensorType, size: TensorType) -> TensorType:
         shape = inserted(without(x.shape, [self.axis]), [self.axis], size_values([size]))
         return x if isinstance(x.shape[self.axis], int) else TensorType(shape, x.dtype)
 
     def checks(self, x: TensorType, size: TensorType) -> Iterable[Check]:
-        yield Check.equal(x.shape[self.axis], size_values([size])[0], self.message)
+        yield Check.equal(x.shape[self.axis], size_values([size])[0], self.message, self.error)
 
     def reference(self, x: np.ndarray, size: np.ndarray) -> np.ndarray:
         return x
@@ -113,12 +114,14 @@ class AssertSize(View):
         return True
 
 
-def shaped_as(x: Variable, sizes: Sequence[Any], message: str) -> Variable:
+def shaped_as(
+    x: Variable, sizes: Sequence[Any], message: str, error: type[Exception] = ValueError
+) -> Variable:
     """`x`, which must have exactly these sizes: nothing broadcasts."""
     if x.ndim != len(sizes):
-        raise ValueError(message)
+        raise error(message)
     for axis, size in enumerate(sizes):
-        x = AssertSize(axis, message)(x, size)
+        x = AssertSize(axis, message, error)(x, size)
     return x
 
 

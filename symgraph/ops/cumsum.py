@@ -1,5 +1,6 @@
 """Cumulative sums."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -46,18 +47,25 @@ class Cumsum(COp):
         return [Cumsum(self.axis, not self.reverse)(seeds[0])]
 
 
+def running(
+    accumulate: Callable[[Variable, int], Variable], a: Any, axis: int | None, dtype: Any
+) -> Variable:
+    """`accumulate(x, axis)` in a wide dtype, with the arguments read as NumPy's `cumsum` does."""
+    x = as_variable(a) if dtype is None else astype(a, dtype)
+    if axis is None or not x.ndim:
+        x = ravel(x)
+    along = checked_axis(axis or 0, x.ndim)
+    wide = {"b": dtypes.INT64, "i": dtypes.INT64, "u": dtypes.UINT64}.get(x.dtype.kind)
+    result = accumulate(converted(x, wide or dtypes.widened(x.dtype)), along)
+    if dtype is not None:
+        return astype(result, dtype)
+    return result if wide else converted(result, x.dtype)
+
+
 @operation
 def cumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Variable:
     """The running sums along an axis, or of the flattened array.
 
     Booleans and small integers are summed in 64 bits.
     """
-    x = as_variable(a) if dtype is None else astype(a, dtype)
-    if axis is None or not x.ndim:
-        x = ravel(x)
-    op = Cumsum(checked_axis(axis or 0, x.ndim))
-    if dtypes.is_float(x.dtype):
-        sums = converted(op(converted(x, dtypes.widened(x.dtype))), x.dtype)
-    else:
-        sums = op(converted(x, dtypes.UINT64 if x.dtype.kind == "u" else dtypes.INT64))
-    return sums if dtype is None else astype(sums, dtype)
+    return running(lambda x, along: Cumsum(along)(x), a, axis, dtype)

@@ -20,7 +20,7 @@ from symgraph.graph import (
 from symgraph.loops.body import Body, Piece
 from symgraph.loops.index import Index
 from symgraph.ops.bounds import InRange
-from symgraph.ops.broadcast import with_axes
+from symgraph.ops.broadcast import broadcast_together, shaped_as, with_axes
 from symgraph.ops.cast import astype, converted
 from symgraph.ops.creation import Iota, zeros, zeros_like
 from symgraph.ops.join import concatenate
@@ -37,6 +37,13 @@ def valid_positions(indices: Any, size: Any) -> Variable:
     check = InRange(IndexError, "index %lld is out of bounds for an axis of size %lld")
     index = check(astype(index, dtypes.INT64), -size, size)
     return where(index < 0, index + size, index)
+
+
+def broadcast_indices(indices: Variables) -> list[Variable]:
+    """Index arrays in one shape."""
+    first, *others = broadcast_together(indices)
+    message = "the index arrays do not broadcast to one shape"
+    return [first, *(shaped_as(other, first.shape, message, IndexError) for other in others)]
 
 
 def _index_checks(x: TensorType, indices: Iterable[TensorType]) -> Iterable[Check]:

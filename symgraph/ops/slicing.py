@@ -6,15 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from symgraph.graph import Check, Gradients, Node, Size, TensorType, Variables, sizes
+from symgraph.graph import (
+    Check,
+    Gradients,
+    Node,
+    Op,
+    Size,
+    TensorType,
+    Variable,
+    Variables,
+    dtypes,
+    sizes,
+)
 from symgraph.graph.sizes import if_negative, maximum, minimum
 from symgraph.graph.types import size_values
 from symgraph.loops.body import Body
 from symgraph.loops.index import Index
 from symgraph.loops.instructions import Ref
-from symgraph.ops.creation import zeros_like
+from symgraph.ops.creation import Iota, zeros_like
 from symgraph.ops.lowering import Inlined, View
-from symgraph.ops.sizes import ValueOf
+from symgraph.ops.sizes import ValueOf, as_size
 
 
 def clamped_bound(bound: Size) -> Size:
@@ -22,7 +33,7 @@ def clamped_bound(bound: Size) -> Size:
     return max(-(2**61), min(bound, 2**61)) if isinstance(bound, int) else bound
 
 
-def _inside(bound: Size, size: Size, least: int) -> Size:
+def _inside(bound: Size, size: Size, least: Size) -> Size:
     """The position that a bound stands for, as `slice.indices` gives it."""
     from_end = minimum(bound, 0) + size  # Both sides are computed, and neither may overflow.
     return if_negative(bound, maximum(from_end, least), minimum(bound, size + least))
@@ -121,3 +132,39 @@ class UpdateSlice(Window):
         guards = [distance, count - 1 - position, -sizes.remainder(distance, abs(step))]
         inner = self._at(index, position if count != 1 else 0)
         return body.choose(guards, x.dtype, lambda: body.read(values, inner), body.read(x, index))
+
+
+@dataclass(frozen=True)
+class StridedSpan(Op):
+    """A slice's first position or its length, from the axis' size, the step and the bounds."""
+
+    is_length: bool
+    has_start: bool
+    has_stop: bool
+
+    array_inputs = 0
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        size, step, *bounds = size_values(operands)
+        least = if_negative(step, -1, 0)
+        first, end = if_negative(step, size - 1, 0), if_negative(step, -1, size)
+        if self.has_start:
+            first = _inside(bounds[0], size, least)
+        if self.has_stop:
+            end = _inside(bounds[-1], size, least)
+        length = maximum(-sizes.floor_divide(first - end, step), 0)
+        return TensorType((), dtypes.INT64, length if self.is_length else first)
+
+    def checks(self, size: TensorType, step: TensorType, *_: TensorType) -> Iterable[Check]:
+        [value] = size_values([step])
+        yield Check.at_least(if_negative(value, 1, value), 1, "the step of a slice is 0")
+
+
+def strided_positions(size: Any, start: Any, stop: Any, step: Variable) -> Variable:
+    """The positions of a slice whose step, and so whose direction, only a call knows."""
+    bounds = [bound for bound in (start, stop) if bound is not None]
+    first, length = (
+        StridedSpan(is_length, start is not None, stop is not None)(size, step, *bounds)
+        for is_length in (False, True)
+    )
+    return Iota()(length) * as_size(step) + first

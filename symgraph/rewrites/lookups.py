@@ -1,14 +1,14 @@
-"""Rules for `x[arange(n), labels]`, which picks one element of each row."""
+"""Rules for `x[arange(n), labels]` and `take_along_axis`, which pick one element of each row."""
 
 import numpy as np
 
 from symgraph.graph import Constant, Variable, sizes
 from symgraph.ops.bounds import InRange
-from symgraph.ops.broadcast import with_axes
-from symgraph.ops.creation import Iota
+from symgraph.ops.broadcast import Broadcast, with_axes, without
+from symgraph.ops.creation import Iota, positions
 from symgraph.ops.gather import Scatter
 from symgraph.ops.logic import less, where
-from symgraph.rewrites.rules import Phase, number, producer, rule, sizes_of
+from symgraph.rewrites.rules import Phase, number, operands, producer, rule, sizes_of
 
 
 def _is_counting(x: Variable) -> bool:
@@ -16,6 +16,13 @@ def _is_counting(x: Variable) -> bool:
     if isinstance(x, Constant):
         return x.ndim == 1 and np.array_equal(x.value, np.arange(x.value.size))
     return producer(x, Iota) is not None
+
+
+def _counts_along(x: Variable, axis: int) -> bool:
+    """Whether each element of `x` is its position along `axis`."""
+    if not (op := producer(x, Broadcast)):
+        return _is_counting(x)
+    return axis not in op.axes and _is_counting(operands(x, Broadcast)[0])
 
 
 @rule(Phase.SPECIALIZE, InRange)
@@ -37,10 +44,13 @@ def scatter_into_rows(
 ) -> Variable | None:
     """With one place in each row, nothing collides, and a mask fuses where a scatter does not."""
     op = producer(output, Scatter)
-    if not op or op.combiner != "Sum" or not x.ndim == len(indices) == 2:
+    if not op or op.combiner != "Sum" or not 1 < x.ndim == len(indices) == values.ndim + 1:
         return None
-    if not _is_counting(indices[0]) or indices[0].type.shape != x.type.shape[:1]:
-        return None
-    length = sizes_of(x)[1]
-    is_picked = with_axes(indices[1], {1: length}) == Iota()(length)
-    return where(is_picked, x + with_axes(values, {1: length}), x)
+    for axis in reversed(range(x.ndim)):
+        rows = enumerate(without(indices, [axis]))
+        is_full = values.type.shape == without(x.type.shape, [axis])
+        if is_full and all(_counts_along(index, along) for along, index in rows):
+            grown = {axis: sizes_of(x)[axis]}
+            is_picked = with_axes(indices[axis], grown) == positions(x, axis)
+            return where(is_picked, x + with_axes(values, grown), x)
+    return None

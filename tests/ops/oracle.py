@@ -5,6 +5,7 @@ import warnings
 from functools import cache
 
 import numpy as np
+from scipy import special
 
 import symgraph as sg
 
@@ -35,6 +36,11 @@ def _gelu(x, approximate="none"):
     if approximate == "tanh":
         return x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
     return x / 2 * (1 + _erf(x / math.sqrt(2)))
+
+
+def _gammaln(x):
+    """SciPy gives -inf at -inf, and overflows for subnormal numbers."""
+    return np.select([np.isinf(x), abs(x) < 1e-300], [np.inf, -np.log(abs(x))], special.gammaln(x))
 
 
 def _reduced(losses, reduction, weights):
@@ -104,9 +110,11 @@ NUMPY = {
     "at": _At,
     "binary_cross_entropy_with_logits": _closed_form(_binary_cross_entropy),
     "cross_entropy": _closed_form(_cross_entropy),
+    "digamma": _closed_form(special.digamma),
     "elu": _closed_form(lambda x, alpha=1: np.where(x > 0, x, alpha * np.expm1(x))),
     "erf": _closed_form(_erf),
     "erfc": _closed_form(np.vectorize(math.erfc, otypes=[float])),
+    "gammaln": _closed_form(_gammaln),
     "gelu": _closed_form(_gelu),
     "leaky_relu": _closed_form(lambda x, slope=0.01: np.where(x > 0, x, slope * x)),
     "log_softmax": _closed_form(_log_softmax),

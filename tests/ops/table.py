@@ -95,6 +95,7 @@ TABLE = {
         sin(a); cos(a); tan(a); arcsin(a); arccos(a); arctan(a); arctan2(a, b); hypot(a, b)
         sinh(a); cosh(a); tanh(a); arcsinh(a); arccosh(a); arctanh(a); deg2rad(a); rad2deg(a)
         logaddexp(a, b); logaddexp2(a, b); erf(a); erfc(a); sigmoid(a); softplus(a)
+        gammaln(a); digamma(a)
         """,
         is_pointwise=True,
     ),
@@ -252,6 +253,38 @@ TABLE = {
         tile(column, x.shape); tile(x, ())
         """,
     ),
+    "rearrangements": Family(
+        {**ARRAYS, **INDICES, "f": Operand("kmn", near_one)},
+        WITH_EMPTY,
+        """
+        roll(x, 2); roll(t, (1, -9), (2, 1)); roll(x, back, 1); roll(x, (1, 2), 0); flip(x)
+        flip(t, (0, -1)); repeat(x, 2); t.repeat(one, 1); repeat(s, [3]); repeat(w, j)
+        rows.repeat(j, 0); repeat(stack([v, v], 1), [0, 3], -1); split(hstack([x, y]), 2, 1)[1]
+        split(v, [1, back])[1]; array_split(x, 3, 1)[0]; array_split(v, 3)[2]; tril(x); tril(v, -1)
+        triu(t, one); diagonal(x); t.diagonal(-1, 2, 1); diag(x, back); diag(v); diag(v, back)
+        trace(x, 1); t.trace(0, 1, 2, 'float64'); cumprod(f, 1); f.cumprod(); cumprod(s)
+        cumprod(f, -1, 'float64'); v[::back]; x[:, 1:9:one]; at(x)[:, back::back].add(column)
+        """,
+    ),
+    "masks": Family(
+        {**ARRAYS, **INDICES},
+        WITH_EMPTY,
+        """
+        x[x > 0]; x[x > 0] * y[x > 0]; t[:, u > 0, 1:]; t[-1, :, v > 0]; x[s > 0]; v[True]
+        nonzero(t)[1]; v.nonzero()[0]; where(x > 0)[0]; flatnonzero(x); argwhere(x); argwhere(s)
+        at(x)[x > 0].set(s); at(t)[:, u > 0].add(v); at(x)[y > 0].set(y[y > 0])
+        """,
+    ),
+    "contractions": Family(
+        {**ARRAYS, "w": Operand("np"), "ws": Operand("knp"), "square": Operand("nn")},
+        WITH_EMPTY,
+        """
+        einsum('mn,np', x, w); einsum('...mn,...np->...pm', t, ws); einsum('mn,mn->m', x, y)
+        einsum('ii', square); einsum('ii,ij->j', square, w); einsum('mn,mn,np->p', row, x, w)
+        einsum(t, [0, 1, 2], u, [1], [2, 0]); tensordot(t, x); tensordot(u, v, 0)
+        tensordot(t, ws, ([2, 0], [1, 0]))
+        """,
+    ),
     "products": Family(
         {
             **ARRAYS,
@@ -294,6 +327,9 @@ TABLE = {
         take(x, i); take(t, ii, 1); x.take(j, axis=-1); x[argmax(u)]; x[i][j]; x.T[i] * w[:, None]
         at(v)[2].set(s); at(x)[one].add(v); at(v)[i].set(w); at(v)[i].add(w); at(x)[i].set(rows)
         at(x)[i].add(rows); at(x)[i, j].add(w); at(x)[ii, j].set(s); at(t)[j, :, i].add(u)
+        take_along_axis(rows, ii, 1); take_along_axis(t, argmax(t, 1, keepdims=True), 1)
+        take_along_axis(x, ii, 0); take_along_axis(x, i, None); take(v, i > 0)
+        take_along_axis(x, argsort(y, kind='stable'), 1)
         at(x)[:, i].set(column); at(x)[1:, i].add(s); segment_sum(rows, j, x.shape[0])
         """,
     ),

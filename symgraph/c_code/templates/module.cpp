@@ -9,6 +9,7 @@ ${type} ${name}(${parameters}) noexcept __attribute__((simd("notinbranch")));
 }
 #endif
 % endif
+#include "gamma.h"
 #include "random.h"
 #include "reduce.h"
 #include "symgraph_module.h"
