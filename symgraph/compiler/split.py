@@ -42,8 +42,9 @@ def _is_narrow(columns: Size) -> bool:
 
 
 def _of_rows(rows: Size, length: Size, target: Target) -> Size:
-    if not isinstance(rows, int):
-        return 1  # Open rows are taken to be many.
+    if not isinstance(rows, int):  # Open rows are taken to be many, unless each is very long.
+        is_long = target.is_gpu and isinstance(length, int) and length >= 1 << 18
+        return _parts(length, 4096, ceil_divide(1024, maximum(rows, 1))) if is_long else 1
     if not target.is_gpu:
         return _parts(length, 16384, ceil_divide(16, max(rows, 1)))
     # A block that has a row to itself can hold it, so rows are split only if they are very few.
@@ -58,7 +59,9 @@ def _of_columns(columns: Size, length: Size, target: Target) -> Size:
         return 1  # The lanes of a block share it.
     if isinstance(columns, int) and _is_narrow(columns):
         return _parts(length, max(2048 // max(columns, 1), 32), 256)
-    return _parts(length, 32, minimum(ceil_divide(1 << 20, maximum(columns, 1)), 2048))
+    # A kernel that tallies has a block for each part, so even few rows make two for each processor.
+    wanted = maximum(length // 32, minimum(length // 4, 264))
+    return _parts(wanted, 1, minimum(ceil_divide(1 << 20, maximum(columns, 1)), 2048))
 
 
 def _parts(length: Size, shortest: int, enough: Size) -> Size:

@@ -84,6 +84,10 @@ def test_rows_over_several_axes_and_longer_than_a_block_holds(device):
     agree(device, grouped, [normal(11, 6, 100), normal(6), normal(3, 70_004)])
 
 
+def test_few_very_long_rows_are_split_even_if_their_number_is_open(device):
+    agree(device, lambda _, x: [x.sum(1), x.argmax(1)], [normal(3, 1 << 18)], open_axes=[3])
+
+
 def columns(np_, x):
     return [x.sum(0), (x * x).mean(0), (-abs(x) - 1).max(0), x - x.mean(0), x.argmax(0)]
 
