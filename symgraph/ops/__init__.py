@@ -52,6 +52,7 @@ from symgraph.ops.cumprod import cumprod
 from symgraph.ops.cumsum import cumsum
 from symgraph.ops.diagonals import diag, diagonal, trace, tril, triu
 from symgraph.ops.einsum import einsum, tensordot
+from symgraph.ops.floats import frexp, modf, nextafter, spacing
 from symgraph.ops.gamma import digamma, gammaln
 from symgraph.ops.identity import stop_gradient
 from symgraph.ops.indexing import take, take_along_axis
@@ -151,18 +152,19 @@ __all__ = [
     "cbrt", "ceil", "clip", "concat", "concatenate", "copysign", "cos", "cosh", "count_nonzero",
     "cumprod", "cumsum", "deg2rad", "degrees", "diag", "diagonal", "digamma", "divide", "divmod",
     "dot", "einsum", "equal", "erf", "erfc", "exp", "exp2", "expand_dims", "expm1", "eye", "fabs",
-    "flatnonzero", "flip", "float_power", "floor", "floor_divide", "fmax", "fmin", "fmod", "full",
-    "full_like", "gammaln", "gcd", "greater", "greater_equal", "heaviside", "hstack", "hypot",
-    "invert", "isclose", "isfinite", "isinf", "isnan", "lcm", "ldexp", "left_shift", "less",
-    "less_equal", "log", "log1p", "log2", "log10", "logaddexp", "logaddexp2", "logical_and",
+    "flatnonzero", "flip", "float_power", "floor", "floor_divide", "fmax", "fmin", "fmod", "frexp",
+    "full", "full_like", "gammaln", "gcd", "greater", "greater_equal", "heaviside", "hstack",
+    "hypot", "invert", "isclose", "isfinite", "isinf", "isnan", "lcm", "ldexp", "left_shift",
+    "less", "less_equal", "log", "log1p", "log2", "log10", "logaddexp", "logaddexp2", "logical_and",
     "logical_not", "logical_or", "logical_xor", "matmul", "max", "maximum", "mean", "min",
-    "minimum", "mod", "moveaxis", "multiply", "nan_to_num", "negative", "nonzero", "not_equal",
-    "ones", "ones_like", "outer", "pad", "positive", "pow", "power", "prod", "rad2deg", "radians",
-    "ravel", "reciprocal", "remainder", "repeat", "reshape", "right_shift", "rint", "roll", "round",
-    "segment_sum", "sign", "signbit", "sin", "sinh", "sort", "specify_shape", "split", "sqrt",
-    "square", "squeeze", "stack", "std", "stop_gradient", "subtract", "sum", "swapaxes", "take",
-    "take_along_axis", "tan", "tanh", "tensordot", "tile", "trace", "transpose", "tril", "triu",
-    "true_divide", "trunc", "var", "vstack", "where", "zeros", "zeros_like",
+    "minimum", "mod", "modf", "moveaxis", "multiply", "nan_to_num", "negative", "nextafter",
+    "nonzero", "not_equal", "ones", "ones_like", "outer", "pad", "positive", "pow", "power", "prod",
+    "rad2deg", "radians", "ravel", "reciprocal", "remainder", "repeat", "reshape", "right_shift",
+    "rint", "roll", "round", "segment_sum", "sign", "signbit", "sin", "sinh", "sort", "spacing",
+    "specify_shape", "split", "sqrt", "square", "squeeze", "stack", "std", "stop_gradient",
+    "subtract", "sum", "swapaxes", "take", "take_along_axis", "tan", "tanh", "tensordot", "tile",
+    "trace", "transpose", "tril", "triu", "true_divide", "trunc", "var", "vstack", "where", "zeros",
+    "zeros_like",
 ]  # fmt: skip
 
 METHODS.update({name: globals()[name] for name in __all__})

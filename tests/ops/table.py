@@ -95,7 +95,8 @@ TABLE = {
         sin(a); cos(a); tan(a); arcsin(a); arccos(a); arctan(a); arctan2(a, b); hypot(a, b)
         sinh(a); cosh(a); tanh(a); arcsinh(a); arccosh(a); arctanh(a); deg2rad(a); rad2deg(a)
         logaddexp(a, b); logaddexp2(a, b); erf(a); erfc(a); sigmoid(a); softplus(a)
-        gammaln(a); digamma(a)
+        gammaln(a); digamma(a); modf(a)[0]; modf(a)[1]; frexp(a)[0]; frexp(a)[1]
+        nextafter(a, 7); spacing(fabs(a))
         """,
         is_pointwise=True,
     ),

@@ -23,7 +23,7 @@ namespace sg::scalar {
   SG_LARGE double name(double x) { return SG_LIBM(name)(x); }
 
 // clang-format off
-SG_UNARY(fabs) SG_UNARY(floor) SG_UNARY(ceil) SG_UNARY(trunc) SG_UNARY(rint)
+SG_UNARY(fabs) SG_UNARY(floor) SG_UNARY(ceil) SG_UNARY(trunc) SG_UNARY(rint) SG_UNARY(logb)
 SG_UNARY(sqrt) SG_UNARY(cbrt) SG_UNARY(erf) SG_UNARY(erfc)
 SG_UNARY(exp) SG_UNARY(exp2) SG_UNARY(expm1)
 SG_UNARY(log) SG_UNARY(log2) SG_UNARY(log10) SG_UNARY(log1p)

@@ -102,7 +102,7 @@ VECTORS_(unsigned char, uchar) VECTORS_(long long, longlong) VECTORS_(unsigned l
 UNARY_(fabs) UNARY_(floor) UNARY_(ceil) UNARY_(trunc) UNARY_(rint) UNARY_(round) UNARY_(sqrt) UNARY_(cbrt)
 UNARY_(exp) UNARY_(exp2) UNARY_(expm1) UNARY_(log) UNARY_(log2) UNARY_(log10) UNARY_(log1p) UNARY_(erf)
 UNARY_(erfc) UNARY_(sin) UNARY_(cos) UNARY_(tan) UNARY_(asin) UNARY_(acos) UNARY_(atan) UNARY_(sinh)
-UNARY_(cosh) UNARY_(tanh) UNARY_(asinh) UNARY_(acosh) UNARY_(atanh) UNARY_(lgamma) UNARY_(tgamma)
+UNARY_(cosh) UNARY_(tanh) UNARY_(asinh) UNARY_(acosh) UNARY_(atanh) UNARY_(lgamma) UNARY_(tgamma) UNARY_(logb)
 BINARY_(pow) BINARY_(fmod) BINARY_(atan2) BINARY_(hypot) BINARY_(copysign) BINARY_(fmin) BINARY_(fmax)
 LIBM_(fma, THREE_, (a, b, c)) LIBM_(ldexp, SCALED_, (a, b)) LIBM_(scalbn, SCALED_, (a, b))
 #define ROUNDED_(T, letter)                                                                        \
