@@ -2,6 +2,7 @@
 
 from symgraph import data, nn, ops, optim, random
 from symgraph.autodiff import grad, vjp
+from symgraph.control import cond, scan, while_loop
 from symgraph.gradient_check import check_grad
 from symgraph.graph import Check, Op, TensorType, Variable
 from symgraph.graph.leaves import constant, matrix, scalar, shared, tensor, vector
@@ -30,6 +31,7 @@ __all__ = [
     "Variable",
     "check_grad",
     "compile",
+    "cond",
     "constant",
     "data",
     "grad",
@@ -40,11 +42,13 @@ __all__ = [
     "pprint",
     "random",
     "scalar",
+    "scan",
     "shared",
     "substitute",
     "synchronize",
     "tensor",
     "vector",
     "vjp",
+    "while_loop",
 ]
 __all__ += ops.__all__

@@ -1,14 +1,16 @@
 """Looking inside graphs and functions."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from symgraph.compiler.function_graph import FunctionGraph
 from symgraph.compiler.passes import optimized, scheduled, stabilized
-from symgraph.compiler.program import OpCall, Step
+from symgraph.compiler.program import OpCall, Repeat, Step
 from symgraph.graph import as_variable
 from symgraph.graph.printing import Listing
 from symgraph.graph.sizes import show_shape
 from symgraph.loops.kernel import Bundle
+from symgraph.ops.loop import ENDLESS
 from symgraph.runtime.function import Function
 
 
@@ -38,13 +40,22 @@ def _function_lines(function: Function) -> list[str]:
     if options.mode == "reference":
         return _graph_lines(stabilized(graph, options))
     steps = scheduled(graph, options, function.device._target).steps
-    described = [f"step {number}: {_describe(step)}" for number, step in enumerate(steps, start=1)]
-    return [*_graph_lines(optimized(graph, options)), "", *described]
+    return [*_graph_lines(optimized(graph, options)), "", *_step_lines(steps)]
+
+
+def _step_lines(steps: Sequence[Step]) -> Iterator[str]:
+    for number, step in enumerate(steps, start=1):
+        yield f"step {number}: {_describe(step)}"
+        if isinstance(step, Repeat):
+            yield from (f"  {line}" for line in _step_lines(step.body))
 
 
 def _describe(step: Step) -> str:
     if isinstance(step, OpCall):
         return f"call {step.node.op.label}"
+    if isinstance(step, Repeat):
+        bound = "at most " if step.limit or step.stops else ""
+        return "loop" if step.length == ENDLESS else f"loop of {bound}{step.length} steps"
     if isinstance(step, Bundle):
         return f"one launch for {'; '.join(map(_describe, step.kernels))}"
     kind = "column" if step.is_column else "row" if step.reduced else "map"

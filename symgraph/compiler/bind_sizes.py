@@ -12,6 +12,7 @@ from symgraph.graph.origin import building
 from symgraph.graph.sizes import Atom, Expr, Substitution, Symbol
 from symgraph.ops.bounds import InRange
 from symgraph.ops.cast import Cast
+from symgraph.ops.loop import Scopes
 from symgraph.ops.shape import Reshape, SpecifyShape
 from symgraph.ops.sizes import ValueOf, size_variable
 
@@ -32,6 +33,7 @@ def bind_sizes(graph: FunctionGraph) -> FunctionGraph:
         old: Input(TensorType(map(resolve, old.type.shape), old.dtype), old.name)
         for old in graph.arguments
     }
+    scopes = Scopes()
     scalars: dict[Atom, int] = {}
     measured: dict[Atom, Variable] = {}
     for node in graph.nodes:
@@ -45,6 +47,11 @@ def bind_sizes(graph: FunctionGraph) -> FunctionGraph:
                         scalars[atom] = positions[atom]
                     elif isinstance(atom, ValueOf) and atom not in measured:
                         source = current.get(atom.variable, atom.variable)
+                        if scopes.open_steps(source):
+                            raise NotImplementedError(
+                                "in a loop or a branch, a size cannot depend on data; for a window "
+                                "that moves, index with `start + arange(width)`"
+                            )
                         measured[atom] = Cast(dtypes.INT64)(source)
             elif isinstance(node.op, SpecifyShape):
                 shape = [size_variable(resolve(size)) for size in output.type.shape]

@@ -3,7 +3,7 @@
 All of an optimizer's updates thus make one, as do small preparations such as transposed filters.
 """
 
-from dataclasses import replace
+from collections.abc import Sequence
 
 from symgraph.compiler.program import Program, Step
 from symgraph.graph.sizes import product
@@ -14,16 +14,17 @@ _LARGEST = 1 << 20  # Elements. A larger map gains nothing, and may lose registe
 
 
 def bundle_maps(program: Program) -> Program:
-    stages = []
-    for stage in program.stages:
-        steps: list[Step] = []
-        for step in stage:
-            if steps and (bundle := _bundled(steps[-1], step)):
-                steps[-1] = bundle
-            else:
-                steps.append(step)
-        stages.append(steps)
-    return replace(program, stages=stages)
+    return program.with_steps(_with_bundles)
+
+
+def _with_bundles(given: Sequence[Step]) -> list[Step]:
+    steps: list[Step] = []
+    for step in given:
+        if steps and (bundle := _bundled(steps[-1], step)):
+            steps[-1] = bundle
+        else:
+            steps.append(step)
+    return steps
 
 
 def _bundled(earlier: Step, later: Step) -> Bundle | None:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from symgraph.compiler.program import OpCall, Step
+from symgraph.compiler.program import OpCall, Step, flattened
 from symgraph.loops.instructions import Buffer
 from symgraph.ops.c_op import COp
 
@@ -26,6 +26,18 @@ def dependencies(steps: Sequence[Step]) -> list[list[int]]:
     return direct
 
 
+def flat_dependencies(steps: Sequence[Step]) -> list[list[int]]:
+    """The same for the flattened steps. Those of a loop run one after another."""
+    found: list[list[int]] = []
+    ends: list[int] = []
+    for step, awaited in zip(steps, dependencies(steps), strict=True):
+        found.append([ends[earlier] for earlier in awaited])
+        for _ in list(flattened([step]))[1:]:
+            found.append([len(found) - 1])
+        ends.append(len(found) - 1)
+    return found
+
+
 def _conflicts(steps: Sequence[Step]) -> Iterator[set[int]]:
     writer: dict[Buffer, int] = {}
     readers: dict[Buffer, list[int]] = defaultdict(list)  # Since the last write.
@@ -40,13 +52,12 @@ def _conflicts(steps: Sequence[Step]) -> Iterator[set[int]]:
         for buffer in reads:
             readers[buffer].append(number)
 
-        if isinstance(step, OpCall):
-            assert isinstance(step.node.op, COp)
-            if not step.node.op.concurrent:
-                needed.update(exclusive[-1:])
-                exclusive.append(number)
-        elif step.is_commit:
+        ops = [inner.node.op for inner in flattened([step]) if isinstance(inner, OpCall)]
+        if any(isinstance(op, COp) and not op.concurrent for op in ops):
+            needed.update(exclusive[-1:])
+            exclusive.append(number)
+        if step.is_commit:
             needed.update(faulting)
-        if isinstance(step, OpCall) or step.can_fault:
+        if step.can_fault:
             faulting.append(number)
         yield needed

@@ -25,6 +25,7 @@ from symgraph.graph.origin import building, current_origin
 from symgraph.graph.sizes import Atom
 from symgraph.graph.traversal import depth_first
 from symgraph.ops.cast import Cast, converted
+from symgraph.ops.loop import Scopes, Step
 from symgraph.ops.random import RandomState
 from symgraph.ops.shape import SpecifyShape
 from symgraph.ops.substitution import Pairs, as_mapping, substitute
@@ -97,6 +98,8 @@ def prepare(
 
     leaves = dict.fromkeys([*leaves_of(roots), *new_values])
     _check_inputs(inputs, [leaf for leaf in leaves if isinstance(leaf, Input)])
+    if any(isinstance(leaf, Step) for leaf in leaves):
+        _check_scopes(roots)
     shared = [leaf for leaf in leaves if isinstance(leaf, Shared)]
     for state in shared:
         if isinstance(state, RandomState) and state not in new_values:
@@ -129,6 +132,16 @@ def _check_inputs(inputs: Sequence[Variable], needed: Sequence[Input]) -> None:
             raise ValueError(
                 f"the graph needs {variable!r}, declared at {variable.origin.place}; "
                 "add it to the inputs or replace it through givens"
+            )
+
+
+def _check_scopes(roots: Sequence[Variable]) -> None:
+    scopes = Scopes()
+    for root in roots:
+        if scopes.open_steps(root):
+            raise ValueError(
+                f"{root!r}, from {root.origin.place}, needs a value that exists only in the body "
+                "of a loop or a branch; return that value from the body"
             )
 
 

@@ -6,11 +6,12 @@ from typing import Protocol
 
 from symgraph.compiler.lower import memory_of
 from symgraph.compiler.nest import Nest
-from symgraph.graph import Constant, Node, Origin, Variable
+from symgraph.graph import Constant, Node, Origin, Size, Variable
 from symgraph.loops.body import Body, Piece
 from symgraph.loops.index import Index, ravel
 from symgraph.loops.instructions import Buffer, Entry, Fold, Load, Ref, Require, Store, Tally
 from symgraph.loops.kernel import Kernel
+from symgraph.ops.loop import Step
 from symgraph.ops.lowering import Inlined
 
 
@@ -25,6 +26,8 @@ class Storage(Protocol):
         """Those that several pieces write."""
 
     def buffer_of(self, variable: Variable) -> Buffer: ...
+
+    def position_of(self, step: Variable) -> Size: ...
 
 
 class _ConflictError(Exception):
@@ -67,6 +70,8 @@ class Group(Body):
             return self.literal(0, variable.dtype)
         if isinstance(variable, Constant) and variable.value.size == 1:
             return self.literal(variable.value, variable.dtype)
+        if isinstance(variable, Step):
+            return self.position(self._storage.position_of(variable))
         if variable in self._storage.inlined:
             assert variable.node and isinstance(variable.node.op, Inlined)
             self._origins.append(variable.origin)

@@ -12,6 +12,7 @@ from symgraph.compiler.function_graph import FunctionGraph
 from symgraph.compiler.lower import memory_of
 from symgraph.graph import Node, Variable
 from symgraph.ops.c_op import COp
+from symgraph.ops.loop import Loop, Scopes
 from symgraph.ops.lowering import Inlined, Looped
 
 # The most ops in one inlined expression. It bounds recursion, and growth by repeated inlining.
@@ -19,10 +20,10 @@ _HEAVIEST = 64
 _HEAVIEST_REPEATED = 4  # The most arithmetic ops in a value that each user computes for itself.
 
 
-def inlined_variables(graph: FunctionGraph) -> dict[Variable, frozenset[Variable]]:
+def inlined_variables(graph: FunctionGraph, scopes: Scopes) -> dict[Variable, frozenset[Variable]]:
     """Each variable that is computed in place, with the variables that doing so loads."""
     nodes = graph.nodes
-    own = _needing_own_value(graph, nodes)
+    own = _needing_own_value(graph, nodes, scopes)
     inlined: dict[Variable, frozenset[Variable]] = {}
     weights: dict[Variable, int] = {}
     for node in nodes:
@@ -35,10 +36,13 @@ def inlined_variables(graph: FunctionGraph) -> dict[Variable, frozenset[Variable
     return inlined
 
 
-def _needing_own_value(graph: FunctionGraph, nodes: Sequence[Node]) -> set[Variable]:
+def _needing_own_value(
+    graph: FunctionGraph, nodes: Sequence[Node], scopes: Scopes
+) -> set[Variable]:
     """Those that must be in memory, and those that inlining would compute again and again."""
     in_memory = [v for node in nodes if isinstance(node.op, COp) for v in node.arrays]
     in_memory += [v for n in nodes if isinstance(n.op, Looped) for v in n.op.needs_memory(n)]
+    in_memory += [n.inputs[1] for n in nodes if isinstance(n.op, Loop) and n.op.is_limited]
     own = {memory_of(variable) for variable in (*graph.roots, *in_memory)}
 
     trivial: set[Variable] = set()  # Plain arithmetic on scalars and positions.
@@ -58,6 +62,8 @@ def _needing_own_value(graph: FunctionGraph, nodes: Sequence[Node]) -> set[Varia
         is_inlined = isinstance(op, Inlined) and output not in own
         for variable in set(node.arrays):
             evaluations[variable] += evaluations[output] if is_inlined else 1
+            if not scopes.open_steps(output) <= scopes.open_steps(variable):
+                evaluations[variable] += 1  # A loop would compute it in every step.
             repeats = isinstance(op, Looped) and op.repeats(node, variable)
             if repeats or (is_inlined and output in repeated):
                 repeated.add(variable)

@@ -9,6 +9,7 @@ from symgraph.graph import Node, Variable, rebuild
 from symgraph.graph.origin import building
 from symgraph.ops.c_op import COp
 from symgraph.ops.identity import Copy
+from symgraph.ops.loop import Loop
 from symgraph.ops.lowering import Decomposable, Inlined
 from symgraph.rewrites import Phase, Rule
 
@@ -31,7 +32,7 @@ def add_copies(graph: FunctionGraph, target: Target, options: Options) -> Functi
     """Give each result and update memory of its own.
 
     A captured library call keeps its addresses, while arguments and results move with each call.
-    So on a GPU, such ops work on copies of them in the arena.
+    So on a GPU, such ops work on copies of them in the arena. Loops write there too.
     """
     arguments = set(graph.arguments)
     copies: dict[Variable, Variable] = {}
@@ -58,6 +59,7 @@ def add_copies(graph: FunctionGraph, target: Target, options: Options) -> Functi
         graph = graph.with_roots(rebuild(graph.roots, {}, with_fixed_inputs))
         calls = [node for node in graph.nodes if keeps_addresses(node)]
         taken = {memory_of(v) for node in calls for v in (*node.arrays, *node.outputs)}
+        taken.update(v for n in graph.nodes if isinstance(n.op, Loop) for v in n.outputs)
 
     def own(variable: Variable) -> Variable:
         memory = memory_of(variable)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from symgraph.compiler.program import Place, Placement, Program
+from symgraph.compiler.program import Place, Placement, Program, Repeat, Step, flattened
 from symgraph.loops.instructions import Buffer
 
 _ALIGNMENT = 256
@@ -12,10 +12,11 @@ def place_buffers(program: Program) -> Program:
     placements: dict[Buffer, Placement] = {}
     number = 0
     for stage, steps in enumerate(program.stages):
-        for step in steps:
-            for buffer in (*step.reads, *step.writes):
+        for step in flattened(steps):
+            end = number + len([*flattened([step])]) - 1  # What a loop needs lasts until its end.
+            for buffer in _touched(step):
                 first = placements.get(buffer) or Placement(Place.ARENA, 0, stage, number)
-                placements[buffer] = replace(first, last_step=number)
+                placements[buffer] = replace(first, last_step=max(end, first.last_step))
             number += 1
     for buffer in program.measured.values():
         placements[buffer] = replace(placements[buffer], last_step=number)
@@ -33,6 +34,12 @@ def place_buffers(program: Program) -> Program:
         placements[buffer] = Placement(Place.CONSTANT, offset)
         offset += -(-value.nbytes // _ALIGNMENT) * _ALIGNMENT
     return replace(program, placements=placements)
+
+
+def _touched(step: Step) -> list[Buffer]:
+    if isinstance(step, Repeat):
+        return [*step.reads, *(spare for _, spare in step.carries)]
+    return [*step.reads, *step.writes]
 
 
 def constant_data(program: Program) -> bytes:

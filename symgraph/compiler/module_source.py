@@ -6,10 +6,10 @@ from typing import Any
 
 from symgraph.compiler.c_text import c_error, c_string, render, with_line_numbers
 from symgraph.compiler.cpu_source import print_for_cpu
-from symgraph.compiler.dependencies import dependencies
+from symgraph.compiler.dependencies import flat_dependencies
 from symgraph.compiler.gpu_source import print_for_gpu
 from symgraph.compiler.options import Options, Target
-from symgraph.compiler.program import OpCall, Operand, Place, Program, Step
+from symgraph.compiler.program import OpCall, Operand, Place, Program, Repeat, Step, flattened
 from symgraph.compiler.size_table import SizeTable
 from symgraph.compiler.splice import Splicer
 from symgraph.compiler.statement_source import FAULT_RECORD, NAME, Parameter
@@ -17,6 +17,7 @@ from symgraph.compiler.toolchain import vector_functions
 from symgraph.graph import Origin, Shape
 from symgraph.graph.sizes import Expr, product
 from symgraph.graph.types import size_values
+from symgraph.loops.index import Turn
 from symgraph.loops.instructions import Buffer, Fault
 from symgraph.loops.kernel import Bundle, Kernel
 from symgraph.ops.c_op import COp
@@ -51,12 +52,14 @@ class _Tables:
         self.faults: dict[Fault, int] = {}
 
     def step(self, step: Step, after: Sequence[int]) -> dict[str, Any]:
-        row = self.call(step) if isinstance(step, OpCall) else self.launch(step)
-        origins = [step.node.origin] if isinstance(step, OpCall) else step.origins
+        if isinstance(step, Repeat):
+            row = self.loop(step)
+        else:
+            row = self.call(step) if isinstance(step, OpCall) else self.launch(step)
         return row | {
-            "name": c_string(row["kernel"] or row["node"].label),
+            "label": c_string(row["name"]),
             # The copy of an argument has the origin of that argument, which is no operation.
-            "origins": [self.origins[origin] for origin in origins if origin in self.origins],
+            "origins": [self.origins[origin] for origin in step.origins if origin in self.origins],
             "reads": [self.buffers[buffer] for buffer in step.reads],
             "writes": [self.buffers[buffer] for buffer in step.writes],
             "after": after,
@@ -69,7 +72,8 @@ class _Tables:
         is_gpu = self.target.is_gpu
         source = print_for_gpu(members, self.options) if is_gpu else print_for_cpu(*members)
         return {
-            "kernel": self.kernels.setdefault(source.text, f"kernel_{len(self.kernels)}"),
+            "kind": "launch",
+            "name": self.kernels.setdefault(source.text, f"kernel_{len(self.kernels)}"),
             "parameters": [self._parameter(parameter) for parameter in source.parameters],
             "grid": self.sizes.numbers(source.grid),
         }
@@ -79,15 +83,19 @@ class _Tables:
             return "BUFFER", self.buffers[parameter]
         if isinstance(parameter, Expr):
             return "SIZE", self.sizes.number(parameter, planned=False)
+        if isinstance(parameter, Turn):
+            return "TURN", parameter.depth
         if isinstance(parameter, Fault):
             return "FAULT", self.faults.setdefault(parameter, len(self.faults))
         return "FAULT_RECORD" if parameter == FAULT_RECORD else "RESIDENT_BLOCKS", 0
 
     def call(self, call: OpCall) -> dict[str, Any]:
         assert isinstance(call.node.op, COp)
+        node = self.splicer.add(call.node)
         return {
-            "kernel": None,
-            "node": self.splicer.add(call.node),
+            "kind": "call",
+            "name": node.label,
+            "node": node,
             "origin": self.origins[call.node.origin],
             "inputs": len(call.inputs),
             "operands": [self.operand(operand) for operand in (*call.inputs, *call.outputs)],
@@ -96,6 +104,19 @@ class _Tables:
             "only_launches": int(
                 self.target.is_gpu and call.node.op.only_launches(self.options.kernels)
             ),
+        }
+
+    def loop(self, loop: Repeat) -> dict[str, Any]:
+        return {
+            "kind": "loop",
+            "name": "loop",
+            "body": len([*flattened(loop.body)]),
+            "settling": len(loop.settling),
+            "length": self.sizes.number(loop.length),
+            "reverse": int(loop.reverse),
+            "stops": int(loop.stops),
+            "limit": self.buffers[loop.limit] if loop.limit else -1,
+            "carries": [[self.buffers[buffer] for buffer in pair] for pair in loop.carries],
         }
 
     def operand(self, operand: Operand) -> tuple[int, str]:
@@ -125,8 +146,9 @@ def print_module(
     """`origins` are the user's operations, by whose position the module reports errors."""
     tables = _Tables(program, origins, target, options)
     splicer = tables.splicer
-    awaited = dependencies(program.steps) if target.is_gpu else [[] for _ in program.steps]
-    steps = list(map(tables.step, program.steps, awaited))
+    flat = list(flattened(program.steps))
+    awaited = flat_dependencies(program.steps) if target.is_gpu else [[] for _ in flat]
+    steps = list(map(tables.step, flat, awaited))
     buffers = tables.buffer_rows()
     faults = [tables.fault_row(fault) for fault in tables.faults]
     results = [
@@ -138,7 +160,7 @@ def print_module(
     ]
     stages = [
         {
-            "steps": len(stage),
+            "steps": len([*flattened(stage)]),
             "key": tables.sizes.key(number),
             "measures": [
                 (position, tables.buffers[buffer])

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from symgraph.compiler.group import Group
-from symgraph.compiler.program import OpCall
+from symgraph.compiler.program import OpCall, Repeat
 
+Work = Group | OpCall | Repeat
 _MOST_MOVED = 64  # Steps, for one merge. Searching further would take quadratic time.
 
 
@@ -15,7 +16,7 @@ _MOST_MOVED = 64  # Steps, for one merge. Searching further would take quadratic
 class Slot:
     """A step and its place in the order, which is after all that it `needs`."""
 
-    work: Group | OpCall
+    work: Work
     stage: int
     position: int
     needs: set[Slot] = field(default_factory=set)
@@ -57,7 +58,7 @@ class Order:
     def slots(self) -> list[Slot]:
         return [slot for slot in self._slots if not slot.merged_into]
 
-    def append(self, work: Group | OpCall, stage: int, needs: Iterable[Slot]) -> Slot:
+    def append(self, work: Work, stage: int, needs: Iterable[Slot]) -> Slot:
         self._slots.append(slot := Slot(work, stage, len(self._slots)))
         slot.need(needs)
         return slot

@@ -18,6 +18,7 @@ from symgraph.compiler.program import Program
 from symgraph.compiler.split import split_reductions
 from symgraph.compiler.windows import windows_as_loops
 from symgraph.rewrites import Phase, active_rules, rewrite
+from symgraph.rewrites.loops import simplify_loops
 
 
 def differentiated(graph: FunctionGraph, options: Options) -> FunctionGraph:
@@ -34,6 +35,8 @@ def stabilized(graph: FunctionGraph, options: Options) -> FunctionGraph:
 
 def optimized(graph: FunctionGraph, options: Options) -> FunctionGraph:
     graph = stabilized(graph, options)
+    canonical = active_rules([Phase.CANONICALIZE], options.disable)
+    graph = graph.with_roots(simplify_loops(graph.roots, canonical))
     return _rewritten(graph, [Phase.CANONICALIZE, Phase.SPECIALIZE], options)
 
 

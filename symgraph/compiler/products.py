@@ -54,8 +54,7 @@ def with_small_products(graph: FunctionGraph) -> FunctionGraph:
 
 def with_library_alternatives(program: Program) -> Program:
     moving = {*program.arguments, *(result.buffer for result in program.results)}
-    stages = [[new for step in stage for new in _ways(step, moving)] for stage in program.stages]
-    return replace(program, stages=stages)
+    return program.with_steps(lambda steps: [new for step in steps for new in _ways(step, moving)])
 
 
 def _ways(step: Step, moving: set[Buffer]) -> Iterator[Step]:

@@ -9,7 +9,7 @@ import numpy as np
 from symgraph.compiler.c_text import c_number, c_type
 from symgraph.graph import Size, dtypes, sizes
 from symgraph.graph.sizes import Atom, Call, Expr
-from symgraph.loops.index import PART, Counter, Loaded, is_known_on_host, without_constant
+from symgraph.loops.index import PART, Counter, Loaded, Turn, is_known_on_host, without_constant
 from symgraph.loops.instructions import (
     Buffer,
     Compute,
@@ -35,7 +35,7 @@ NAME = "SG_KERNEL_NAME"  # Stands for the name, so that equal kernels have equal
 FAULT_RECORD = "faults"
 RESIDENT_BLOCKS = "resident"  # How many of the kernel's blocks the GPU runs at a time.
 
-Parameter = Buffer | Expr | Fault | str
+Parameter = Buffer | Expr | Turn | Fault | str
 
 
 @dataclass(frozen=True)
@@ -86,6 +86,8 @@ class Printer:
             return self._signature.name(Expr.of(atom), "n")
         if isinstance(atom, Call):
             return f"sizes::{atom.function.name}({', '.join(map(self.index, atom.args))})"
+        if isinstance(atom, Turn):
+            return self._signature.name(atom, "turn")
         if isinstance(atom, Loaded):
             return self._values[atom.instruction]
         assert isinstance(atom, Counter)

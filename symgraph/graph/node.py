@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import hashlib
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 from functools import cache, cached_property
@@ -113,9 +114,12 @@ def _snake_case(name: str) -> str:
 
 
 class Node:
-    """One application of an op."""
+    """One application of an op. Nodes are numbered as they are made."""
+
+    numbers = itertools.count()
 
     def __init__(self, op: Op, inputs: Iterable[Variable], origin: Origin) -> None:
+        self.number = next(Node.numbers)
         self.op = op
         self.inputs = tuple(inputs)
         self.origin = origin

@@ -24,6 +24,13 @@ class Loaded(Atom):
     instruction: int
 
 
+@dataclass(frozen=True)
+class Turn(Atom):
+    """The position of a loop that runs the kernel again and again. The outermost has depth 0."""
+
+    depth: int
+
+
 PART = Counter(-1)  # Which share of a split reduction is being computed.
 
 
@@ -94,5 +101,5 @@ def reshape_index(index: Index, shape: Shape, other: Shape) -> Index:
 
 
 def is_known_on_host(atom: Atom) -> bool:
-    """Whether `atom` has one value throughout a kernel."""
-    return not any(isinstance(symbol, (Counter, Loaded)) for symbol in Expr.of(atom).symbols)
+    """Whether `atom` has one value throughout a call."""
+    return not any(isinstance(s, (Counter, Loaded, Turn)) for s in Expr.of(atom).symbols)

@@ -84,6 +84,7 @@ class Executable:
             "origins": origins,
             "origin_count": len(texts) // 2,
             "tuning_folder": tuning,
+            "is_interrupted": native.signal_check(),
         }
         handle = ffi.new("sg_function**")
         if self._runtime.sg_open(

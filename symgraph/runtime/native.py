@@ -2,6 +2,7 @@
 
 import functools
 import os
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ _ERRORS = (
     MemoryError,
     NotImplementedError,
 )
+_interruption = threading.local()
 
 
 @functools.cache
@@ -57,9 +59,24 @@ def load_runtime(path: Path) -> Any:
     return ffi.dlopen(str(path), ffi.RTLD_NOW | ffi.RTLD_LOCAL | ffi.RTLD_NODELETE)
 
 
+@functools.cache
+def signal_check() -> Any:
+    """A C function that gives 1 if a signal's handler raises, as that of Ctrl-C does.
+
+    Python runs the handlers as it enters any of its functions.
+    """
+
+    def keep(kind: type, error: BaseException, traceback: Any) -> None:
+        _interruption.error = error
+
+    return interface().callback("int(void)", lambda: 0, error=1, onerror=keep)
+
+
 def last_error(runtime: Any) -> Exception:
     """The exception for this thread's last failed call into the runtime."""
     error = runtime.sg_last_error()
+    if error.kind > len(_ERRORS):
+        return vars(_interruption).pop("error")
     return _ERRORS[error.kind - 1](interface().string(error.message).decode(errors="replace"))
 
 

@@ -1,8 +1,8 @@
 """Reference mode: the stabilized graph, run node by node on NumPy."""
 
 import threading
-from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections import ChainMap, Counter, defaultdict
+from collections.abc import Callable, MutableMapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,13 +11,16 @@ import numpy as np
 from symgraph.compiler.function_graph import FunctionGraph, SizeCheck
 from symgraph.compiler.options import Options
 from symgraph.compiler.passes import stabilized
-from symgraph.graph import Constant, Node, Shape, Variable, leaves_of, sizes
+from symgraph.graph import Constant, Node, Shape, Size, Variable, leaves_of, sizes
 from symgraph.graph.origin import building
 from symgraph.graph.sizes import Expr, Substitution
+from symgraph.ops.loop import Carry, Loop, LoopParts, Scopes
 from symgraph.ops.sizes import SizeValue
 from symgraph.runtime.gpu_arguments import host_array
 from symgraph.runtime.signature import about_argument, check_shapes
 from symgraph.runtime.state import STATE, Permit
+
+Values = MutableMapping[Variable, np.ndarray]
 
 
 class Interpreter:
@@ -27,12 +30,18 @@ class Interpreter:
         self._lock = threading.Lock()
         self._arguments = graph.arguments
         self._graph = stabilized(graph, options)
-        self._nodes = self._graph.nodes
+        scopes, nodes = Scopes(), self._graph.nodes
+        self._nodes = [node for node in nodes if not scopes.open_steps(node.outputs[0])]
+        self._bodies = {node: scopes.body(node) for node in nodes if isinstance(node.op, Loop)}
+        self._operands = {
+            node: scopes.outer_operands(node) if node in self._bodies else node.inputs
+            for node in self._nodes
+        }
         self._constants: dict[Variable, np.ndarray] = {
             v: v.value for v in leaves_of(self._graph.roots) if isinstance(v, Constant)
         }
         self._uses = Counter(
-            [*self._graph.roots, *(v for node in self._nodes for v in node.inputs)]
+            [*self._graph.roots, *(v for used in self._operands.values() for v in used)]
         )
 
     def bind(self) -> None:
@@ -73,15 +82,38 @@ class Interpreter:
         for variable in measured.keys() & values.keys():
             known.define(measured[variable], int(values[variable]))
         for node in self._nodes:
-            computed = _run(node, values, known, self._graph.operands.get(node.origin))
-            for output, value in zip(node.outputs, computed, strict=True):
+            for output, value in zip(node.outputs, self._run(node, values, known), strict=True):
                 values[output] = value
                 if output in measured:
                     known.define(measured[output], int(value))
-            for variable in node.inputs:
+            for variable in self._operands[node]:
                 uses[variable] -= 1
                 if not uses[variable]:
                     del values[variable]
+
+    def _run(self, node: Node, values: Values, known: "_Sizes") -> list[np.ndarray]:
+        if node not in self._bodies:
+            return _apply(node, values, known, self._graph.operands.get(node.origin))
+        loop, inner = LoopParts.of(node), ChainMap({}, values)
+        carries = [values[start] for start in loop.starts]
+        ys = [
+            np.zeros([known.whole(size) for size in y.type.shape], y.dtype)
+            for y in node.outputs[len(carries) :]
+        ]
+        positions = range(int(values[loop.length if loop.limit is None else loop.limit]))
+        for position in reversed(positions) if loop.reverse else positions:
+            if loop.stops and not carries[0]:
+                break
+            inner.update(
+                zip([loop.step, *loop.carries], [np.array(position), *carries], strict=True)
+            )
+            for member in self._bodies[node]:
+                if not isinstance(member.op, Carry):
+                    inner.update(zip(member.outputs, self._run(member, inner, known), strict=True))
+            carries = [inner[new] for new in loop.nexts]
+            for stacked, y in zip(ys, loop.ys, strict=True):
+                stacked[position] = inner[y]
+        return [*carries, *ys]
 
 
 class _Sizes:
@@ -101,6 +133,11 @@ class _Sizes:
         self._values.update(dict.fromkeys(atoms, value))
         self._check()
 
+    def whole(self, size: Size) -> int:
+        value = self.of(size)
+        assert isinstance(value, int)
+        return value
+
     def _check(self) -> None:
         self.of = Substitution(self._values)
         self._waiting = [found for found in self._waiting if not self._passes(found)]
@@ -115,8 +152,8 @@ class _Sizes:
         return True
 
 
-def _run(
-    node: Node, values: dict[Variable, np.ndarray], known: _Sizes, operands: list[Shape] | None
+def _apply(
+    node: Node, values: Values, known: _Sizes, operands: list[Shape] | None
 ) -> list[np.ndarray]:
     if isinstance(node.op, SizeValue):
         return [np.array(known.of(node.op.size), node.outputs[0].dtype)]

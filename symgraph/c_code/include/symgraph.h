@@ -17,7 +17,7 @@ extern "C" {
 
 typedef struct {
   int kind;  // 1 RuntimeError, 2 ValueError, 3 TypeError, 4 IndexError, 5 OverflowError,
-             // 6 MemoryError, 7 NotImplementedError
+             // 6 MemoryError, 7 NotImplementedError, 8 interrupted
   const char* message;
 } sg_error;
 
@@ -41,6 +41,8 @@ typedef struct {
   const char* const* origins;
   int origin_count;
   const char* tuning_folder;  // Null, or where to remember which algorithms were the fastest.
+  // Null, or asked now and then while a loop runs. If it gives 1, the call fails.
+  int (*is_interrupted)(void);
 } sg_options;
 
 typedef struct {

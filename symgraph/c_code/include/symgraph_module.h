@@ -33,7 +33,7 @@ struct Argument {
 
 // Each parameter of a generated kernel takes 8 bytes.
 struct Parameter {
-  enum Kind { BUFFER, SIZE, FAULT, FAULT_RECORD, RESIDENT_BLOCKS } kind;
+  enum Kind { BUFFER, SIZE, TURN, FAULT, FAULT_RECORD, RESIDENT_BLOCKS } kind;
   int index;
 };
 union Slot {
@@ -76,9 +76,26 @@ struct OpCall {
 template <class Base, class T> Base* create() { return new T(); }
 template <class Base, class T> void destroy(Base* object) { delete static_cast<T*>(object); }
 
+// A carried value is in `buffer` as a turn begins, and the next one in `spare` as it ends.
+struct Carry {
+  int buffer, spare;
+};
+
+// In the table it is followed by its body, and then by the steps that copy each spare to its
+// buffer.
+struct Loop {
+  int body, settling;  // Numbers of steps.
+  SizeRef length;
+  int limit;  // -1, or a buffer with the number of turns to take in place of `length`.
+  bool reverse;
+  bool stops;  // Whether it ends as soon as the first carry is false.
+  List<Carry> carries;
+};
+
 struct Step {
-  const Launch* launch;  // Either this or `op` is set.
+  const Launch* launch;  // One of these three is set.
   const OpCall* op;
+  const Loop* loop;
   const char* name;
   List<int> origins;
   List<int> reads, writes;  // Buffers.

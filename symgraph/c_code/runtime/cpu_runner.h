@@ -1,7 +1,7 @@
 // Runs steps on the CPU, one after another. cuda_runner.h has the same members.
 #pragma once
 
-#include "instance.h"
+#include "loops.h"
 
 namespace sg {
 
@@ -27,24 +27,28 @@ class Runner : public Backend {
 
   void run(StageSteps& steps, Recording& recording) {
     if (recording.empty())
-      for (int number = steps.begin; number < steps.end; number++) recording.push_back(number);
+      for (int number = steps.begin; number < steps.end; number = instance_.next_step(number))
+        recording.push_back(number);
     faults_ = {};
-    for (int number : recording) {
-      const Step& step = instance_.step(number);
-      if (step.op) {
-        instance_.run_op(*step.op, steps.op_plan(number), steps.stage);
-      } else {
-        slots_.clear();
-        for (const Parameter& parameter : step.launch->parameters)
-          slots_.push_back(instance_.value_of(parameter));
-        step.launch->on_host(slots_.data());
-      }
-      instance_.statistics.launches++;
-      if (faults_.id) throw fault_messages.error_for(faults_);
-    }
+    for (int number : recording)
+      unroll(instance_, number, [&](int inner) { run_step(steps, inner); });
   }
 
  private:
+  void run_step(StageSteps& steps, int number) {
+    const Step& step = instance_.step(number);
+    if (step.op) {
+      instance_.run_op(*step.op, steps.op_plan(number), steps.stage);
+    } else {
+      slots_.clear();
+      for (const Parameter& parameter : step.launch->parameters)
+        slots_.push_back(instance_.value_of(parameter));
+      step.launch->on_host(slots_.data());
+    }
+    instance_.statistics.launches++;
+    if (faults_.id) throw fault_messages.error_for(faults_);
+  }
+
   Instance& instance_;
   FaultRecord faults_ = {};
   std::vector<Slot> slots_;

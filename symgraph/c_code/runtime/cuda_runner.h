@@ -2,22 +2,28 @@
 //
 // Capture fixes addresses. Steps that only launch our kernels get new ones patched in before a
 // replay. Other ops work in the arena and on shared storage, and are captured again in the rare
-// case that those move.
+// case that those move. A loop is unrolled into the graph if the plan knows its length.
 #pragma once
 
 #include "cuda_arguments.h"
 #include "cuda_graph.h"
 #include "cuda_tuner.h"
+#include "loops.h"
 
 namespace sg {
 
 class Runner : public Backend {
-  // A captured step, or the stamp after one, with values that may differ in the next call.
+  // One captured run of a kernel or an op.
+  struct Captured {
+    bool can_change;  // Whether `values` may differ in the next call.
+    std::vector<int64_t> values;
+    std::vector<Launches::Node> nodes, stamp;
+  };
+
+  // A step that a replay may have to patch. A loop has many runs.
   struct Changing {
     int step;
-    bool is_stamp;
-    std::vector<int64_t> values;
-    std::vector<Launches::Node> nodes;
+    std::vector<Captured> runs;
   };
 
   // A run of steps that is one graph, or else is launched directly.
@@ -68,11 +74,12 @@ class Runner : public Backend {
     for (Segment& segment : recording) {
       if (!segment.is_graph || segment.runs_before_capture) {
         if (segment.runs_before_capture) segment.runs_before_capture--;
-        for (int number : segment.steps) {
-          queue(steps, number);
-          if (needs_stamp(steps, number)) stamp();
-        }
-        instance_.statistics.launches += segment.steps.size();
+        for (int number : segment.steps)
+          unroll(instance_, number, [&](int inner) {
+            queue(steps, inner);
+            if (needs_stamp(steps, inner)) stamp();
+            instance_.statistics.launches++;
+          });
         continue;
       }
       if (!patch(steps, segment)) capture(steps, segment);
@@ -82,27 +89,36 @@ class Runner : public Backend {
   }
 
  private:
+  static constexpr double longest_capture = 1 << 14;  // Steps, for one loop.
+
   bool is_capturable(int number) const {
-    const OpCall* op = instance_.step(number).op;
-    return !op || op->capturable;
+    for (int inner = number; inner < instance_.next_step(number); inner++)
+      if (const OpCall* op = instance_.step(inner).op; op && !op->capturable) return false;
+    return unrolled_length(instance_, number) <= longest_capture;
   }
 
   Recording split(const StageSteps& steps) const {
     Recording segments;
-    for (int number = steps.begin; number < steps.end; number++) {
+    std::vector<int> positions(steps.end);  // Of each step, or of its loop, in its segment.
+    for (int number = steps.begin; number < steps.end; number = instance_.next_step(number)) {
       if (segments.empty() || segments.back().is_graph != is_capturable(number))
         segments.push_back({is_capturable(number)});
       Segment& segment = segments.back();
       segment.steps.push_back(number);
-      segment.after.push_back(steps.order.just_before(number, segment.steps[0]));
-      for (int& earlier : segment.after.back()) earlier -= segment.steps[0];
+      std::vector<int>& after = segment.after.emplace_back();
+      for (int inner = number; inner < instance_.next_step(number); inner++) {
+        positions[inner] = segment.steps.size() - 1;
+        for (int earlier : steps.order.just_before(inner, segment.steps[0]))
+          if (earlier < number) after.push_back(positions[earlier]);
+      }
     }
     // A replay costs the host less than even one launch, but one or two kernels have to recur often
     // for that to pay for their capture.
     for (Segment& segment : segments) {
       const std::vector<int>& numbers = segment.steps;
-      const bool has_op = instance_.step(numbers.front()).op || instance_.step(numbers.back()).op;
-      if (numbers.size() <= 2 && !has_op) segment.runs_before_capture = 32;
+      const bool are_kernels =
+          instance_.step(numbers.front()).launch && instance_.step(numbers.back()).launch;
+      if (numbers.size() <= 2 && are_kernels) segment.runs_before_capture = 32;
     }
     return segments;
   }
@@ -165,20 +181,27 @@ class Runner : public Backend {
   // Brings a captured graph up to date. Returns false if that takes a new capture.
   bool patch(StageSteps& steps, Segment& segment) {
     if (!segment.graph || segment.arena != instance_.frame.arenas[steps.stage]) return false;
+    const cudaGraphExec_t graph = segment.graph->executable();
+    bool is_current = true;
     for (Changing& part : segment.changing) {
-      const cudaGraphExec_t graph = segment.graph->executable();
-      if (part.is_stamp) {
-        launches_.patching(graph, part.nodes, [&] { stamp(); });
-        continue;
-      }
-      read_values(steps, part.step);
-      if (values_ == part.values) continue;
-      const OpCall* op = instance_.step(part.step).op;
-      if (op && !op->only_launches) return false;
-      part.values.clear();  // If the step fails halfway, the nodes have neither old nor new ones.
-      if (!launches_.patching(graph, part.nodes, [&] { queue(steps, part.step); })) return false;
-      part.values = values_;
+      Captured* run = part.runs.data();
+      unroll(instance_, part.step, [&](int number) {
+        is_current = is_current && patch_run(graph, steps, number, *run++);
+      });
     }
+    return is_current;
+  }
+
+  bool patch_run(cudaGraphExec_t graph, StageSteps& steps, int number, Captured& run) {
+    if (!run.stamp.empty()) launches_.patching(graph, run.stamp, [&] { stamp(); });
+    if (!run.can_change) return true;
+    read_values(steps, number);
+    if (values_ == run.values) return true;
+    const OpCall* op = instance_.step(number).op;
+    if (op && !op->only_launches) return false;
+    run.values.clear();  // If the step fails halfway, the nodes have neither old nor new ones.
+    if (!launches_.patching(graph, run.nodes, [&] { queue(steps, number); })) return false;
+    run.values = values_;
     return true;
   }
 
@@ -188,15 +211,17 @@ class Runner : public Backend {
     segment.changing.clear();
     segment.arena = instance_.frame.arenas[steps.stage];
     segment.graph = std::make_unique<Graph>(stream, segment.after, [&](int position) {
-      const int number = segment.steps[position];
-      const auto nodes = launches_.capturing(stream, [&] { queue(steps, number); });
-      if (can_change(steps, number)) {
-        read_values(steps, number);
-        segment.changing.push_back({number, false, values_, nodes});
-      }
-      if (needs_stamp(steps, number))
-        segment.changing.push_back(
-            {number, true, {}, launches_.capturing(stream, [&] { stamp(); })});
+      Changing part = {segment.steps[position], {}};
+      bool is_changing = false;
+      unroll(instance_, part.step, [&](int number) {
+        Captured& run = part.runs.emplace_back();
+        run.nodes = launches_.capturing(stream, [&] { queue(steps, number); });
+        if ((run.can_change = can_change(steps, number)))
+          read_values(steps, number), run.values = values_;
+        if (needs_stamp(steps, number)) run.stamp = launches_.capturing(stream, [&] { stamp(); });
+        is_changing |= run.can_change || !run.stamp.empty();
+      });
+      if (is_changing) segment.changing.push_back(std::move(part));
     });
     instance_.statistics.captures++;
   }

@@ -32,6 +32,8 @@ struct Frame {
   std::vector<const size_t*> offsets;  // For each stage, those of its current plan.
   const uint32_t* faults = nullptr;    // The numbers of the current plan's messages.
   uint64_t call = 0;
+  std::vector<int64_t> turns;  // The position of each running loop, outermost first.
+  std::vector<int> stand_ins;  // For each buffer, itself or the spare that it has traded with.
 };
 
 inline std::string read_file(const std::string& path) {
@@ -63,12 +65,15 @@ class Instance {
         program(open(folder)),
         options{bool(given.allow_tf32), bool(given.deterministic), Kernels(given.kernels),
                 given.limits_workspace ? given.workspace_limit : size_t(-1)},
-        tuning_folder(given.tuning_folder ? given.tuning_folder : "") {
+        tuning_folder(given.tuning_folder ? given.tuning_folder : ""),
+        is_interrupted(given.is_interrupted) {
     for (int i = 0; i < given.origin_count; i++)
       labels_.push_back({given.origins[2 * i] + std::string(": "),
                          std::string(" (") + given.origins[2 * i + 1] + ")"});
     frame.sizes = program.sizes;
     frame.addresses.resize(program.buffers.size());
+    for (size_t number = 0; number < program.buffers.size(); number++)
+      frame.stand_ins.push_back(number);
     frame.arenas.resize(program.stages.size());
     frame.offsets.resize(program.stages.size());
   }
@@ -109,9 +114,15 @@ class Instance {
 
   const Buffer& buffer(int number) const { return program.buffers.begin()[number]; }
   const Step& step(int number) const { return program.steps.begin()[number]; }
+  // The step after `number` and all that are nested in it.
+  int next_step(int number) const {
+    const Loop* loop = step(number).loop;
+    return number + 1 + (loop ? loop->body + loop->settling : 0);
+  }
   size_t bytes_of(int number) const { return frame.sizes[buffer(number).bytes]; }
 
   void* address(int number) const {
+    number = frame.stand_ins[number];
     const Buffer& found = buffer(number);
     if (found.place != Place::ARENA) return frame.addresses[number];
     return in_arena(found.stage, frame.offsets[found.stage][number]);
@@ -126,6 +137,7 @@ class Instance {
     switch (parameter.kind) {
       case Parameter::BUFFER: slot.pointer = address(parameter.index); break;
       case Parameter::SIZE: slot.integer = frame.sizes[parameter.index]; break;
+      case Parameter::TURN: slot.integer = frame.turns[parameter.index]; break;
       case Parameter::FAULT: slot.integer = dated(frame.faults[parameter.index], frame.call); break;
       default: slot.pointer = backend_->fault_record();
     }
@@ -186,6 +198,8 @@ class Instance {
   const Program& program;
   Options options;
   const std::string tuning_folder;
+  int (*const is_interrupted)();
+  int64_t next_check = 0;  // When to ask that again, in nanoseconds.
   Frame frame;
   sg_statistics statistics = {};
 

@@ -43,8 +43,9 @@ class Profiler {
   void time_stage(StageSteps& steps, Runner::Recording& recording) {
     const Snapshot before(instance_, steps.begin, steps.end);
     try {
-      seconds_ += seconds_per_run(steps, recording, before);
-      for (int number = steps.begin; number < steps.end; number++) time_step(steps, number);
+      seconds_ += seconds_per_run(steps, recording, before, 256);
+      for (int number = steps.begin; number < steps.end; number = instance_.next_step(number))
+        time_step(steps, number);
     } catch (...) {
       before.restore();
       throw;
@@ -67,9 +68,10 @@ class Profiler {
   void time_step(StageSteps& steps, int number) {
     const Snapshot before(instance_, number, number + 1);
     Runner::Recording once = runner_.repetition(number, 1);
-    const int copies = times_within(sample_seconds, first_estimate(steps, once, before), 32);
+    const int most = instance_.step(number).loop ? 1 : 32;  // A loop changes where it starts.
+    const int copies = times_within(sample_seconds, first_estimate(steps, once, before), most);
     Runner::Recording repeated = runner_.repetition(number, copies);
-    const double seconds = seconds_per_run(steps, repeated, before) / copies;
+    const double seconds = seconds_per_run(steps, repeated, before, most == 1 ? 1 : 256) / copies;
     runner_.run(steps, once);
 
     const Step& step = instance_.step(number);
@@ -84,8 +86,9 @@ class Profiler {
     return sample(steps, recording, before, 1);
   }
 
-  double seconds_per_run(StageSteps& steps, Runner::Recording& recording, const Snapshot& before) {
-    int runs = times_within(sample_seconds, first_estimate(steps, recording, before), 256);
+  double seconds_per_run(StageSteps& steps, Runner::Recording& recording, const Snapshot& before,
+                         int most) {
+    int runs = times_within(sample_seconds, first_estimate(steps, recording, before), most);
     std::vector<double> times;
     while (times.size() < samples) {
       try {

@@ -82,10 +82,14 @@ ${node.step}  }
 };
 
 % for step in steps
-% if step.kernel
+% if step.kind == "launch"
 static constexpr sg::Launch sg_launch${loop.index0} = {
-    ${"nullptr" if is_gpu else "sg::scalar::" ~ step.kernel}, "${step.kernel}", {${step.grid}},
+    ${"nullptr" if is_gpu else "sg::scalar::" ~ step.name}, ${step.label}, {${step.grid}},
     {<% for kind, index in step.parameters %>{sg::Parameter::${kind}, ${index}}, <% endfor %>}};
+% elif step.kind == "loop"
+static constexpr sg::Loop sg_loop${loop.index0} = {
+    ${step.body}, ${step.settling}, ${step.length}, ${step.limit}, ${step.reverse}, ${step.stops},
+    {<% for pair in step.carries %>{${pair | join(", ")}}, <% endfor %>}};
 % else
 % set number = step.node.number
 static constexpr sg::OpCall sg_call${loop.index0} = {
@@ -114,8 +118,9 @@ extern "C" __attribute__((visibility("default"))) constexpr sg::Program sg_progr
     },
     {
 % for step in steps
-        {${"&sg_launch" ~ loop.index0 ~ ", nullptr" if step.kernel else "nullptr, &sg_call" ~ loop.index0},
-         ${step.name}, {${step.origins | join(", ")}}, {${step.reads | join(", ")}}, {${step.writes | join(", ")}},
+% set own = "&sg_" ~ step.kind ~ loop.index0
+        {<% for kind in ["launch", "call", "loop"] %>${own if kind == step.kind else "nullptr"}, <% endfor %>
+         ${step.label}, {${step.origins | join(", ")}}, {${step.reads | join(", ")}}, {${step.writes | join(", ")}},
          {${step.after | join(", ")}}},
 % endfor
     },

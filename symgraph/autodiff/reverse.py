@@ -10,9 +10,11 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from symgraph.autodiff.loops import loop_gradients
 from symgraph.graph import (
     Check,
     Constant,
+    Gradients,
     Node,
     Op,
     TensorType,
@@ -26,6 +28,7 @@ from symgraph.graph import (
 from symgraph.graph.origin import building
 from symgraph.ops.cast import converted
 from symgraph.ops.creation import zeros_like
+from symgraph.ops.loop import Loop
 from symgraph.ops.shape import Reshape
 from symgraph.rewrites import Rewriter, Rule
 
@@ -128,14 +131,23 @@ def backpropagate(
     for node in reversed(order):
         if active.isdisjoint(node.arrays) or totals.keys().isdisjoint(node.outputs):
             continue
-        with building(node.origin, node.inputs):
-            gradients = node.op.grad(node.inputs, node.outputs, [*map(totals.get, node.outputs)])
-            if not isinstance(gradients, (list, tuple)) or len(gradients) > len(node.inputs):
-                raise TypeError("`grad` must return a list with an entry for each input")
-            for variable, gradient in zip(node.inputs, gradients, strict=False):
+        given = [totals.get(output) for output in node.outputs]
+        with building(node.origin, () if isinstance(node.op, Loop) else node.inputs):
+            for variable, gradient in _gradients(node, given, active):
                 if gradient is not None and variable in active:
                     accumulate(variable, _fitted(gradient, variable))
     return [totals[v] if v in totals else zeros_like(v) for v in wrt]
+
+
+def _gradients(
+    node: Node, seeds: Gradients, active: Collection[Variable]
+) -> Iterable[tuple[Variable, Variable | None]]:
+    if isinstance(node.op, Loop):
+        return loop_gradients(node, seeds, active, backpropagate)
+    gradients = node.op.grad(node.inputs, node.outputs, seeds)
+    if not isinstance(gradients, (list, tuple)) or len(gradients) > len(node.inputs):
+        raise TypeError("`grad` must return a list with an entry for each input")
+    return zip(node.inputs, gradients, strict=False)
 
 
 def _fitted(gradient: Variable, variable: Variable) -> Variable:
