@@ -15,6 +15,7 @@ RATIOS: dict[str, dict[str, tuple[float, float | None]]] = {
         "lenet": (1.3, 2.5),
         "ocr": (1.4, 2.5),
         "ocr-ragged": (2, None),
+        "lstm": (0.5, 1.5),
     },
     "cpu": {
         "call": (3, 10),
@@ -27,6 +28,7 @@ RATIOS: dict[str, dict[str, tuple[float, float | None]]] = {
         "mlp": (1, 1.2),
         "lenet": (1.3, 2.5),
         "ocr": (1, 1.5),
+        "lstm": (1, 1.5),
     },
 }
 

@@ -24,6 +24,7 @@ class Workload:
     batches: Sequence[Sequence[np.ndarray]] = ()  # Fed from the host in turn, in place of `inputs`.
     open_size: int | None = None  # symgraph compiles without knowing the axes of this size.
     needs_new_result: bool = False  # A captured step overwrites its last one.
+    torch_layer: str | None = None  # PyTorch runs this recurrent layer of its own instead.
     tolerance: float = 1e-4  # For each result, as a share of its norm. A tenth for training losses.
 
 
@@ -199,7 +200,42 @@ def ragged(shrink: int) -> Workload:
     return replace(workloads[0], batches=[each.inputs for each in workloads], open_size=192)
 
 
-def open_batch(shrink: int, family: Callable[..., Workload], **sizes: Any) -> Workload:
+def _lstm(lib: Any, w: Any, u: Any, b: Any, xs: Any) -> Any:
+    def cell(state: Any, x: Any) -> Any:
+        h, c = state
+        i, f, g, o = lib.split(x @ w + h @ u + b, 4, 1)
+        c = lib.sigmoid(f) * c + lib.sigmoid(i) * lib.tanh(g)
+        h = lib.sigmoid(o) * lib.tanh(c)
+        return (h, c), h
+
+    zeros = lib.zeros((xs.shape[1], u.shape[0]), "float32")
+    return (lib.scan(cell, (zeros, zeros), xs)[1] ** 2).mean()
+
+
+def _gru(lib: Any, w: Any, u: Any, b: Any, xs: Any) -> Any:
+    n = u.shape[0]
+
+    def cell(h: Any, x: Any) -> Any:
+        new, old = x @ w + b, h @ u
+        reset = lib.sigmoid(new[:, :n] + old[:, :n])
+        keep = lib.sigmoid(new[:, n : 2 * n] + old[:, n : 2 * n])
+        h = keep * h + (1 - keep) * lib.tanh(new[:, 2 * n :] + reset * old[:, 2 * n :])
+        return h, h
+
+    return (lib.scan(cell, lib.zeros((xs.shape[1], n), "float32"), xs)[1] ** 2).mean()
+
+
+def recurrent(
+    shrink: int, layer: str, steps: int = 100, batch: int = 32, inputs: int = 128, units: int = 128
+) -> Workload:
+    function, gates = {"LSTM": (_lstm, 4), "GRU": (_gru, 3)}[layer]
+    w, b = _dense(inputs, gates * units)
+    params = [w, _normal(units, gates * units) * units**-0.5, b]
+    xs = _normal(steps, batch, inputs)
+    return Workload(function, params, [xs], torch_layer=layer, tolerance=1e-2)  # TF32 has 3 digits.
+
+
+def open_first_axis(shrink: int, family: Callable[..., Workload], **sizes: Any) -> Workload:
     workload = family(shrink, **sizes)
     return replace(workload, open_size=len((workload.inputs or workload.params)[0]))
 
@@ -216,7 +252,7 @@ WORKLOADS: dict[str, Callable[[int], Workload]] = {
     "layernorm/moments": partial(norm, function=_from_moments, rows=40000, width=776),
     "layernorm/library": partial(norm, function=_library_norm, rows=80000, width=384),
     "layernorm/rms-open": partial(
-        open_batch, family=norm, function=_root_mean_square, rows=12000, width=2560
+        open_first_axis, family=norm, function=_root_mean_square, rows=12000, width=2560
     ),
     "xent": xent,
     "xent/by-hand": partial(xent, rows=20000, classes=3001, by_hand=True),
@@ -226,16 +262,22 @@ WORKLOADS: dict[str, Callable[[int], Workload]] = {
     "ctc-short": partial(ctc, frames=150, batch=64, classes=28, length=40),
     "ctc-wide": partial(ctc, frames=150, batch=64, classes=5000, length=20),
     "ctc-long": partial(ctc, frames=800, batch=32, classes=29, length=200),
-    "ctc/medium-open": partial(open_batch, family=ctc, frames=333, batch=48, classes=97, length=70),
+    "ctc/medium-open": partial(
+        open_first_axis, family=ctc, frames=333, batch=48, classes=97, length=70
+    ),
     "mlp": mlp,
     "mlp/deep": partial(mlp, batch=200, widths=(300, 400, 400, 400, 400, 26)),
-    "mlp/open": partial(open_batch, family=mlp, batch=96),
+    "mlp/open": partial(open_first_axis, family=mlp, batch=96),
     "lenet": lenet,
     "lenet/wide": partial(lenet, batch=100, channels=(24, 64)),
     "ocr": ocr,
     "ocr/narrow": partial(ocr, batch=96, width=200),
-    "ocr/open": partial(open_batch, family=ocr, batch=48, width=300),
+    "ocr/open": partial(open_first_axis, family=ocr, batch=48, width=300),
     "ocr-ragged": ragged,
+    "lstm": partial(recurrent, layer="LSTM"),
+    "lstm/gru-open": partial(
+        open_first_axis, family=recurrent, layer="GRU", steps=70, batch=48, inputs=96, units=200
+    ),
 }
 
 

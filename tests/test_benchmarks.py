@@ -56,18 +56,23 @@ def test_the_command_saves_what_the_report_shows(run_python, tmp_path):
 # In a process of its own, since the benchmark changes PyTorch's settings.
 AGAINST_TORCH = """
 import json, measure, workloads
-workloads.WORKLOADS["tiny"] = lambda shrink: workloads.mlp(shrink, 4, (6, 5, 3))
-print(json.dumps(measure.Comparison("tiny", "cpu", ["symgraph", "torch"]).measure()))
+workloads.WORKLOADS = {
+    "mlp": lambda shrink: workloads.mlp(shrink, 4, (6, 5, 3)),
+    "lstm": lambda shrink: workloads.recurrent(shrink, "LSTM", 5, 2, 3, 4),
+}
+libraries = ["symgraph", "torch"]
+print(json.dumps([measure.Comparison(n, "cpu", libraries).measure() for n in workloads.WORKLOADS]))
 """
 
 
 def test_the_ratio_is_the_fastest_peers_time_over_ours(run_python):
     pytest.importorskip("torch")
-    record = json.loads(run_python("-c", AGAINST_TORCH, cwd=BENCHMARKS, TORCHDYNAMO_DISABLE=1))
-    assert not record["failures"]
-    medians = {name: statistics.median(times) for name, times in record["rounds"].items()}
-    fastest = min(medians["torch eager"], medians["torch compiled"])
-    assert record["ratio"] == pytest.approx(fastest / medians["symgraph"])
+    mlp, lstm = json.loads(run_python("-c", AGAINST_TORCH, cwd=BENCHMARKS, TORCHDYNAMO_DISABLE=1))
+    for record, peers in (mlp, ["torch eager", "torch compiled"]), (lstm, ["torch eager"]):
+        assert not record["failures"]
+        medians = {name: statistics.median(times) for name, times in record["rounds"].items()}
+        fastest = min(medians[peer] for peer in peers)
+        assert record["ratio"] == pytest.approx(fastest / medians["symgraph"])
 
 
 @pytest.mark.parametrize("factor", [1.01, float("nan")])

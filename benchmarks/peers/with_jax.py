@@ -31,8 +31,9 @@ def _ctc(logits: Any, labels: Any) -> Any:
     return optax.ctc_loss(logits, jnp.zeros(logits.shape[:2]), labels, jnp.zeros(labels.shape))
 
 
+_CORE = "amax", "exp", "log", "split", "sqrt", "tanh", "transpose", "zeros"
 LIB = SimpleNamespace(
-    **{name: getattr(jnp, name) for name in ("amax", "exp", "log", "sqrt", "tanh", "transpose")},
+    **{name: getattr(jnp, name) for name in _CORE},
     conv=_conv,
     cross_entropy=lambda x, y: optax.softmax_cross_entropy_with_integer_labels(x, y).mean(),
     ctc=_ctc,
@@ -42,6 +43,7 @@ LIB = SimpleNamespace(
     prelu=lambda x, slopes: jnp.where(x > 0, x, x * slopes[:, None, None]),
     reflect=lambda x: jnp.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)], "reflect"),
     relu=jax.nn.relu,
+    scan=jax.lax.scan,
     sigmoid=jax.nn.sigmoid,
     softplus=jax.nn.softplus,
     stop_gradient=jax.lax.stop_gradient,

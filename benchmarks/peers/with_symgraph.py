@@ -16,7 +16,7 @@ def _ctc(logits: Any, labels: Any) -> Any:
     return sg.nn.ctc_loss(logits, labels, *lengths)
 
 
-_CORE = "amax", "exp", "log", "sqrt", "stop_gradient", "tanh", "transpose"
+_CORE = "amax", "exp", "log", "scan", "split", "sqrt", "stop_gradient", "tanh", "transpose", "zeros"
 _NN = "cross_entropy", "layer_norm", "max_pool", "prelu", "relu", "sigmoid", "softplus"
 LIB = SimpleNamespace(
     **{name: getattr(sg, name) for name in _CORE},

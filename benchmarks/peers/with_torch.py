@@ -181,11 +181,30 @@ class TorchRunner(Runner):
         return torch.cuda.max_memory_reserved()
 
 
+class RecurrentRunner(TorchRunner):
+    """PyTorch's own layer, cuDNN's on a GPU. It holds the weights transposed, and a second bias."""
+
+    def _step(self) -> Callable[..., Any]:
+        w, u, b = self.workload.params
+        layer = getattr(torch.nn, self.workload.torch_layer or "")(len(w), len(u))
+        values = map(torch.from_numpy, (w.T, u.T, b, np.zeros_like(b)))
+        layer.load_state_dict(dict(zip(layer.state_dict(), values, strict=True)))
+        layer.to(self.device).flatten_parameters()
+        params = layer.weight_ih_l0, layer.weight_hh_l0, layer.bias_ih_l0
+
+        def differentiate(xs: torch.Tensor) -> list[torch.Tensor]:
+            y = layer(xs)[0].square().mean()
+            return [y.detach(), *(gradient.t() for gradient in torch.autograd.grad(y, params))]
+
+        return differentiate
+
+
 def runners(workload: Workload, device: str) -> Iterator[Runner]:
     """Eager and compiled, each also captured, and each of those also with NHWC filters."""
-    may_compile = not workload.batches
-    may_capture = may_compile and device == "cuda" and not workload.needs_new_result
+    runner = RecurrentRunner if workload.torch_layer else TorchRunner
+    may_compile = not workload.batches and not workload.torch_layer  # It skips recurrent layers.
+    may_capture = not workload.batches and device == "cuda" and not workload.needs_new_result
     has_filters = bool(workload.optimizer) and any(param.ndim == 4 for param in workload.params)
     options = ([False, True] if may else [False] for may in (may_compile, may_capture, has_filters))
     for choices in product(*options):
-        yield TorchRunner(workload, device, *choices)
+        yield runner(workload, device, *choices)
