@@ -59,7 +59,7 @@ def _describe(step: Step) -> str:
     if isinstance(step, Bundle):
         return f"one launch for {'; '.join(map(_describe, step.kernels))}"
     kind = "column" if step.is_column else "row" if step.reduced else "map"
-    kind = "product" if step.entry else kind
+    kind = "product" if step.products else kind
     kind = "scatter" if step.colliding else kind if step.parts is None else f"split {kind}"
     traffic = f"reads {len(step.reads)}, writes {len(step.writes)}"
     return f"{kind} kernel over {show_shape(step.axes.values())}, {traffic}"

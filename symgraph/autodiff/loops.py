@@ -3,13 +3,14 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
-from symgraph.graph import Gradients, Node, Variable, Variables, dtypes, rebuild
+from symgraph.graph import Gradients, Node, Variable, Variables, dtypes, rebuild, sizes
 from symgraph.graph.traversal import depth_first
 from symgraph.ops.creation import zeros
 from symgraph.ops.elementwise import Elementwise
 from symgraph.ops.loop import ENDLESS, Carry, Current, LoopParts, Scopes, Step
 from symgraph.ops.lowering import Inlined
 from symgraph.ops.sizes import size_variable
+from symgraph.ops.slicing import Slice
 from symgraph.rewrites.rules import operands, sizes_of
 
 Differentiator = Callable[[Variables, Variables, Variables, Collection[Variable]], list[Variable]]
@@ -45,9 +46,8 @@ def loop_gradients(
 
     gradients, limit = _in_backward_loop(gradients, node, scopes, back)
     nexts, ys = gradients[: len(carries)], gradients[len(carries) :]
-    last, stacked = LoopParts(
-        back, loop.length, carries, nexts, ys, not loop.reverse, limit
-    ).build()
+    backward = LoopParts(back, loop.length, carries, nexts, ys, not loop.reverse, limit)
+    last, stacked = replace(backward, saves_memory=loop.saves_memory).build()
     sequences = [operands(element, Current)[0] for element in elements]
     targets = [*(loop.starts[n] for n in numbers), *invariants, *sequences]
     return zip(targets, [*last, *stacked], strict=True)
@@ -123,6 +123,10 @@ def _in_backward_loop(
 
 
 def _is_cheap(variable: Variable) -> bool:
+    """A small part of an array does not count as cheap, since the whole would be stored for it."""
     op = variable.node and variable.node.op
+    if isinstance(op, Slice):
+        part, whole = (x.type.shape[op.axis] for x in (variable, operands(variable, Slice)[0]))
+        return not sizes.is_nonnegative(whole - 2 * part)
     is_costly = isinstance(op, Elementwise) and op.function.costly
     return variable.type.value is not None or (isinstance(op, Inlined) and not is_costly)

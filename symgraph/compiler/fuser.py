@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -26,8 +27,10 @@ from symgraph.loops.instructions import Buffer
 from symgraph.loops.kernel import Kernel
 from symgraph.loops.sweeps import without_unread_stores
 from symgraph.ops.c_op import COp
+from symgraph.ops.join import Concatenate
 from symgraph.ops.loop import Carry, Loop, LoopParts, Scopes
 from symgraph.ops.lowering import Looped
+from symgraph.rewrites.rules import operands, producer
 
 _NEIGHBOURS = 4  # How many earlier readers of a buffer a piece tries to join.
 # Compilers slow down on longer bodies, and a GPU kernel takes a limited number of parameters.
@@ -160,13 +163,20 @@ class Fuser:
         return spares
 
     def _add_copy(self, source: Variable, target: Variable, stage: int, at: Index = ()) -> None:
-        """Fills `target[at]`. A scalar is repeated."""
+        """Fills `target[at]`. A scalar is repeated, and joined arrays are written part by part."""
 
-        def emit(body: Body, index: Index) -> None:
-            body.write(target, (*at, *index), body.read(source, index if source.ndim else ()))
+        def emit(part: Variable, start: Size, body: Body, index: Index) -> None:
+            place = tuple(n + start if axis == along else n for axis, n in enumerate(index))
+            body.write(target, (*at, *place), body.read(part, index if part.ndim else ()))
 
-        if 0 not in (shape := target.type.shape[len(at) :]):
-            self._add_piece(Piece(shape, [source], emit), [target], stage)
+        join = producer(source, Concatenate) if source in self._buffers else None
+        parts, along = (operands(source, Concatenate), join.axis) if join else ([source], -1)
+        start: Size = 0
+        for part in parts:
+            shape = part.type.shape if join else target.type.shape[len(at) :]
+            if 0 not in shape:
+                self._add_piece(Piece(shape, [part], partial(emit, part, start)), [target], stage)
+            start += shape[along] if join else 0
 
     def _new_slot(
         self, work: Work, stage: int, needed: Iterable[Variable], outputs: Variables

@@ -26,7 +26,7 @@ _LARGEST_INT = 1 << 30  # It leaves room for a loop's last step.
 
 
 def print_for_gpu(kernels: Sequence[Kernel], options: Options) -> KernelSource:
-    if kernels[0].entry:
+    if kernels[0].products:
         return print_product(*kernels)
     schedules = [schedule(kernel, in_order=_is_in_order(kernel, options)) for kernel in kernels]
     first = schedules[0]

@@ -12,6 +12,7 @@ from symgraph.loops.index import Index, counter
 
 # The lengths of the rows that a GPU can hold in registers beside a tally for each element.
 _TALLIED_LENGTHS = range(256, 8192 + 1)
+MOST_PRODUCTS = 4  # In one kernel. Each needs shared memory.
 
 
 @dataclass(frozen=True)
@@ -23,12 +24,12 @@ class Nest:
     split: frozenset[int] = frozenset()
     parts: Size | None = None
     colliding: frozenset[int] | None = None  # Set if it scatters.
-    multiplies: bool = False
+    products: int = 0
 
     @staticmethod
     def of(piece: Piece) -> Nest:
         axes = _looped_axes(piece)
-        nest = Nest(tuple(piece.shape[axis] for axis in axes), multiplies=piece.multiplies)
+        nest = Nest(tuple(piece.shape[axis] for axis in axes), products=int(piece.multiplies))
         if piece.scattered is not None:
             colliding = (loop for loop, axis in enumerate(axes) if axis < piece.scattered)
             return replace(nest, colliding=frozenset(colliding))
@@ -60,9 +61,11 @@ class Nest:
     def united(self, other: Nest, target: Target) -> Nest | None:
         if self.colliding is not None or other.colliding is not None:
             return None
-        for one, plain in ((self, other), (other, self)):
-            if one.multiplies:
-                return one if plain == Nest(one.extents) else None
+        if products := self.products + other.products:
+            are_maps = all(replace(n, products=0) == Nest(self.extents) for n in (self, other))
+            return (
+                replace(self, products=products) if are_maps and products <= MOST_PRODUCTS else None
+            )
         for rows, per_row in ((self, other), (other, self)):
             if rows.reduced and per_row == Nest(tuple(rows.extents[n] for n in rows._kept)):
                 return rows

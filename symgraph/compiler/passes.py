@@ -5,6 +5,7 @@ from collections.abc import Collection
 from symgraph.autodiff import expand_gradients
 from symgraph.compiler.bind_sizes import bind_sizes
 from symgraph.compiler.bundle import bundle_maps
+from symgraph.compiler.cells import with_cells_fused
 from symgraph.compiler.commit import commit_updates
 from symgraph.compiler.ctc import specialize_ctc
 from symgraph.compiler.function_graph import FunctionGraph
@@ -64,7 +65,7 @@ def _arranged_for_gpu(graph: FunctionGraph, options: Options) -> FunctionGraph:
     if options.kernels != "own" and options.precision == "tf32":
         graph = with_channels_last(graph)
     if options.kernels != "library" and options.precision == "tf32":
-        graph = with_small_products(graph)
+        graph = with_small_products(with_cells_fused(graph))
     is_unchanged = all(new is old for new, old in zip(graph.roots, roots, strict=True))
     return graph if is_unchanged else _rewritten(graph, [Phase.CANONICALIZE], options)
 

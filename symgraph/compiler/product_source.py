@@ -1,6 +1,8 @@
-"""Prints a kernel that starts with a small matrix product, and chooses its tiles."""
+"""Prints a kernel that starts with small matrix products, and chooses its tiles."""
 
 from functools import partial
+from math import ceil
+from typing import Any
 
 from symgraph.compiler.c_text import render
 from symgraph.compiler.gpu_schedule import WARP
@@ -18,30 +20,38 @@ _WARPS, _STEP = 8, 16  # Each warp takes so many terms at a time.
 _SHARES = (4, 4), (2, 4), (2, 2), (2, 1)  # The rows and columns that a lane may take.
 _PROCESSORS = 132  # An H100's.
 _OPERAND_REGISTERS = 128
+_SHARED_BYTES = 46 << 10
 _TYPICAL_OPEN_SIZE = 128
 
 
 def print_product(kernel: Kernel) -> KernelSource:
-    entry = kernel.entry
-    assert entry and isinstance(entry.node.op, MatMul)
-    op = entry.node.op
-    rows, columns, depth = product_sizes(entry.node)
-    height, width = min(_SHARES, key=partial(_cost, _typical(rows), _typical(columns)))
-    blocks = -(-_typical(rows) // (8 * height)) * -(-_typical(columns) // (8 * width))
-    steps = -(-_typical(depth) // (_WARPS * _STEP))
-    turns = -(-steps * 4 * (height + width) // _OPERAND_REGISTERS)
+    entries = kernel.products
+    rows, columns, _ = product_sizes(entries[0].node)
+    fitting = [share for share in _SHARES if len(entries) * _shared_bytes(*share) <= _SHARED_BYTES]
+    height, width = share = min(fitting, key=partial(_cost, _typical(rows), _typical(columns)))
+    steps = [ceil(_typical(product_sizes(e.node)[2]) / (_WARPS * _STEP)) for e in entries]
 
     kernel = with_vectors(unrolled(pruned(kernel), list(kernel.axes)[-1], 4))
     signature = Signature(kernel.writes)
     printer = Printer(kernel, signature)
 
-    def factor(buffer: Buffer, count: Size, lines: int, has_adjacent_terms: bool) -> dict[str, str]:
-        extent, vector = (depth, 4) if has_adjacent_terms else (count, lines)
-        is_aligned = sizes.divide_exactly(extent, vector) is not None
-        values = signature.name(buffer, "b"), *(f"int({printer.index(n)})" for n in (count, depth))
+    def size(value: Size) -> str:
+        return str(value) if isinstance(value, int) else f"int({printer.index(value)})"
+
+    def factor(buffer: Buffer, count: Size, depth: Size, lines: int, by_lines: bool) -> str:
+        is_aligned = sizes.divide_exactly(*((depth, 4) if by_lines else (count, lines))) is not None
+        values = ", ".join([signature.name(buffer, "b"), size(count), size(depth)])
+        return f"Factor<{lines}, {int(by_lines)}, {int(is_aligned)}>{{{values}}}"
+
+    def product(entry: Entry, steps: int) -> dict[str, Any]:
+        op, (a, b), depth = entry.node.op, entry.factors, product_sizes(entry.node)[2]
+        assert isinstance(op, MatMul)
+        turns = ceil(steps * 4 * (height + width) / _OPERAND_REGISTERS)
         return {
-            "type": f"Factor<{lines}, {int(has_adjacent_terms)}, {int(is_aligned)}>",
-            "value": f"{{{', '.join(values)}}}",
+            "left": factor(a, rows, depth, height, not op.transpose_a),
+            "right": factor(b, columns, depth, width, op.transpose_b),
+            "depth": size(depth),
+            "steps_in_flight": ceil(steps / turns),
         }
 
     late: set[Ref] = set()
@@ -49,32 +59,35 @@ def print_product(kernel: Kernel) -> KernelSource:
         if isinstance(instruction, Entry) or not late.isdisjoint(instruction.operands):
             late.add(ref)
     values = {
-        "factors": [
-            factor(entry.factors[0], rows, height, not op.transpose_a),
-            factor(entry.factors[1], columns, width, op.transpose_b),
-        ],
-        "steps_in_flight": -(-steps // turns),
-        "together": min(-(-blocks // _PROCESSORS), 4) if steps == 1 else 1,
+        "name": NAME,
+        "threads": _WARPS * WARP,
+        "together": min(_waves(_typical(rows), _typical(columns), share), 4) if steps == [1] else 1,
+        "share": share,
+        "shape": [size(rows), size(columns)],
+        "products": list(map(product, entries, steps)),
         "counters": [printer.counter(axis) for axis in kernel.axes],
         "opening": printer.definitions({r: i for r, i in kernel.live.items() if r not in late}),
         "ending": printer.definitions({r: i for r, i in kernel.live.items() if r in late})
         + [printer.effect(effect) for effect in kernel.effects],
     }
-    threads = _WARPS * WARP
-    text = render(
-        "cuda_product.cu", name=NAME, parameters=signature.declarations(), threads=threads, **values
-    )
+    text = render("cuda_product.cu", parameters=signature.declarations(), **values)
     tiles = ceil_divide(rows, 8 * height) * ceil_divide(columns, 8 * width)
-    return KernelSource(
-        text, list(signature.names), (if_negative(kernel.only_if, 0, tiles), threads, 1)
-    )
+    grid = if_negative(kernel.only_if, 0, tiles), _WARPS * WARP, 1
+    return KernelSource(text, list(signature.names), grid)
+
+
+def _shared_bytes(height: int, width: int) -> int:
+    return _WARPS * 8 * height * (2 * width + 1) * 16
+
+
+def _waves(rows: int, columns: int, share: tuple[int, int]) -> int:
+    """How many blocks the busiest processor gets."""
+    return ceil(ceil(rows / 8 / share[0]) * ceil(columns / 8 / share[1]) / _PROCESSORS)
 
 
 def _cost(rows: int, columns: int, share: tuple[int, int]) -> int:
     """The time goes with what the busiest processor loads. Large tiles win ties."""
-    height, width = share
-    blocks = -(-rows // (8 * height)) * -(-columns // (8 * width))
-    return -(-blocks // _PROCESSORS) * (height + width)
+    return _waves(rows, columns, share) * sum(share)
 
 
 def _typical(size: Size) -> int:

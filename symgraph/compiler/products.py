@@ -5,6 +5,7 @@ With an open size, a product may turn out large. It then gets both ways, and eac
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 
 from symgraph.compiler.commit import copying
 from symgraph.compiler.function_graph import FunctionGraph
@@ -37,15 +38,23 @@ def _room(rows: Size, columns: Size, depth: Size) -> Size:
     return minimum(of_result, _DEEPEST - depth)
 
 
+def is_small(rows: Size, columns: Size, depth: Size) -> bool:
+    """Whether a product is small, or may be for some value of its one open size."""
+    known = [size for size in (rows, columns, depth) if isinstance(size, int)]
+    least = (size if isinstance(size, int) else _FEWEST_OPEN for size in (rows, columns, depth))
+    return len(known) >= 2 and min(known) >= 2 and sizes.is_nonnegative(_room(*least))
+
+
+def is_plain_product(node: Node) -> bool:
+    result = node.outputs[0]
+    return isinstance(node.op, MatMul) and (result.dtype, result.ndim) == (dtypes.FLOAT32, 2)
+
+
 def with_small_products(graph: FunctionGraph) -> FunctionGraph:
     def visit(node: Node) -> Sequence[Variable]:
-        [result, *_] = node.outputs
-        if not isinstance(node.op, MatMul) or (result.dtype, result.ndim) != (dtypes.FLOAT32, 2):
+        if not is_plain_product(node) or not is_small(*product_sizes(node)):
             return node.outputs
-        known = [size for size in product_sizes(node) if isinstance(size, int)]
-        least = (size if isinstance(size, int) else _FEWEST_OPEN for size in product_sizes(node))
-        if len(known) < 2 or min(known) < 2 or not sizes.is_nonnegative(_room(*least)):
-            return node.outputs
+        assert isinstance(node.op, MatMul)
         with building(node.origin):
             return [SmallMatMul(node.op)(*node.inputs)]
 
@@ -59,35 +68,44 @@ def with_library_alternatives(program: Program) -> Program:
 
 def _ways(step: Step, moving: set[Buffer]) -> Iterator[Step]:
     """The way that a plan does not take has no blocks, and no elements."""
-    entry = step.entry if isinstance(step, Kernel) else None
-    if not entry or isinstance(room := _room(*product_sizes(entry.node)), int):
+    entries = step.products if isinstance(step, Kernel) else []
+    room = reduce(minimum, [0, *(_room(*product_sizes(entry.node)) for entry in entries)])
+    if not isinstance(step, Kernel) or isinstance(room, int):
         yield step
         return
-    node, op = entry.node, entry.node.op
-    assert isinstance(step, Kernel) and isinstance(op, MatMul)
     yield replace(step, only_if=room)
 
-    def if_large(size: Size) -> Size:
-        return if_negative(room, size, 0)
+    rows, columns = shape = entries[0].node.outputs[0].type.shape
+    # Only the product is stored, as a whole and where a library can write it.
+    first = step.writes[0]
+    if len(step.statements) == 2 and first.shape == shape and first not in moving:
+        yield from _by_library(entries[0], first, room, moving)
+        return
+    results = {e.node: Buffer(e.dtype, (if_negative(room, rows, 0), columns)) for e in entries}
+    for entry in entries:
+        yield from _by_library(entry, results[entry.node], room, moving)
+    instructions = tuple(
+        Load(item.dtype, results[item.node], ravel((item.row, item.column), shape))
+        if isinstance(item, Entry) and item.node in results
+        else item
+        for item in step.instructions
+    )
+    yield replace(step, instructions=instructions, only_if=-room - 1).collapsed()
 
-    factors = list(entry.factors)
+
+def _by_library(entry: Entry, result: Buffer, room: Size, moving: set[Buffer]) -> Iterator[Step]:
+    node, op, factors = entry.node, entry.node.op, list(entry.factors)
+    assert isinstance(op, MatMul)
     for position, source in enumerate(factors):
         if source in moving:  # A captured library call keeps its addresses.
-            factors[position] = Buffer(source.dtype, (if_large(sizes.product(source.shape)),))
+            count = if_negative(room, sizes.product(source.shape), 0)
+            factors[position] = Buffer(source.dtype, (count,))
             yield copying(source, factors[position])
-
     rows, columns, depth = product_sizes(node)
-    # Only the product is stored, as a whole and where a library can write it.
-    is_bare = len(step.statements) == 2 and step.writes[0].shape == (rows, columns)
-    is_bare = is_bare and step.writes[0] not in moving
-    result = step.writes[0] if is_bare else Buffer(entry.dtype, (if_large(rows), columns))
-    left = Operand(factors[0], (if_large(rows), depth)[:: -1 if op.transpose_a else 1])
+    rows = if_negative(room, rows, 0)
+    left = Operand(factors[0], (depth, rows) if op.transpose_a else (rows, depth))
     yield OpCall(
         Node(replace(op, scale=1.0), node.inputs, node.origin),  # The kernel's statements scale.
         [left, Operand(factors[1], node.inputs[1].type.shape)],
-        [Operand(result, (if_large(rows), columns))],
+        [Operand(result, (rows, columns))],
     )
-    if not is_bare:
-        load = Load(entry.dtype, result, ravel((entry.row, entry.column), (rows, columns)))
-        instructions = tuple(load if isinstance(i, Entry) else i for i in step.instructions)
-        yield replace(step, instructions=instructions, only_if=-room - 1).collapsed()

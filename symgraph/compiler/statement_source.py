@@ -155,8 +155,9 @@ class Printer:
                 return f"{self._test(guards)} ? {element} : {zero}" if guards else element
             case Element(vector=vector, position=position):
                 return f"{self._values[vector]}.at[{position}]"
-            case Entry(column=column):
-                return f"entries.at[{without_constant(column)[1]}]"
+            case Entry(node=node, column=column):
+                number = [entry.node for entry in self._kernel.products].index(node)
+                return f"product{number}.at[{without_constant(column)[1]}]"
             case Compute(code=code, arguments=arguments):
                 return code.format(*map(self._operand, arguments), T=c_type(dtypes.widened(dtype)))
         return self._total.format(f"total_{self._values[ref]}")

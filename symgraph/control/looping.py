@@ -201,7 +201,8 @@ def _in_segments(
         carries = [Carry(number)(start, step) for number, start in enumerate(starts)]
         xs = [Current()(Reshape()(x[:whole], count, size, *x.shape[1:]), step) for x in sequences]
         nexts, ys = part(carries, xs, step * size, size)
-        last, ys = LoopParts(step, as_size(count), carries, nexts, ys, loop.reverse).build()
+        outer = LoopParts(step, as_size(count), carries, nexts, ys, loop.reverse)
+        last, ys = replace(outer, saves_memory=True).build()
         return last, [Reshape()(y, whole, *y.shape[2:]) for y in ys]
 
     def rest(starts: Sequence[Variable]) -> tuple[Sequence[Variable], Sequence[Variable]]:

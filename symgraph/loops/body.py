@@ -96,7 +96,7 @@ class Piece:
     `reduced` axes; with `parts`, that is done in so many shares, which `index.PART` counts.
     A piece that scatters, to places that may coincide for different positions on its leading
     `scattered` axes, gets a kernel of its own. One that `multiplies` shares its kernel only with
-    plain maps.
+    plain maps and a few other products.
     """
 
     shape: Shape

@@ -76,13 +76,13 @@ class Kernel:
         return [*self.live.values(), *self.effects]
 
     @property
-    def entry(self) -> Entry | None:
-        """An entry of the kernel's matrix product, if it has one."""
-        return next((item for item in self.live.values() if isinstance(item, Entry)), None)
+    def products(self) -> list[Entry]:
+        """One entry of each of the kernel's matrix products."""
+        return list({i.node: i for i in self.live.values() if isinstance(i, Entry)}.values())
 
     @property
     def is_map(self) -> bool:
-        return not self.reduced and not self.colliding and not self.entry
+        return not self.reduced and not self.colliding and not self.products
 
     @property
     def folds(self) -> list[Fold]:
@@ -98,7 +98,7 @@ class Kernel:
 
     @property
     def reads(self) -> list[Buffer]:
-        factors = self.entry.factors if self.entry else ()
+        factors = (factor for entry in self.products for factor in entry.factors)
         return list(dict.fromkeys([*factors, *(load.buffer for load in self.loads)]))
 
     @property

@@ -109,6 +109,7 @@ class Loop(Op):
     reverse: bool = False
     is_limited: bool = False
     stops: bool = False
+    saves_memory: bool = False
 
     @property
     def array_inputs(self) -> int:  # type: ignore[override]
@@ -118,7 +119,9 @@ class Loop(Op):
         step, *rest, length = inputs
         limit, count = rest.pop(0) if self.is_limited else None, self.carries
         carries, nexts, ys = rest[:count], rest[count : 2 * count], rest[2 * count :]
-        return LoopParts(step, length, carries, nexts, ys, self.reverse, limit, self.stops)
+        return LoopParts(
+            step, length, carries, nexts, ys, self.reverse, limit, self.stops, self.saves_memory
+        )
 
     def infer(self, *inputs: Any) -> list[TensorType]:
         parts: Any = self.split(inputs)
@@ -141,7 +144,7 @@ class LoopParts:
 
     Each step turns `carries`, the outputs of `Carry` nodes, into `nexts`. If it `stops`, the first
     carry is a boolean that must be true for a step to run, and the second counts those that ran.
-    The stacked `ys` are zero where no step ran.
+    The stacked `ys` are zero where no step ran. If it `saves_memory`, no work is taken out of it.
     """
 
     step: Variable
@@ -152,6 +155,7 @@ class LoopParts:
     reverse: bool = False
     limit: Variable | None = None
     stops: bool = False
+    saves_memory: bool = False
 
     @staticmethod
     def of(node: Node) -> LoopParts:
@@ -169,7 +173,7 @@ class LoopParts:
     def build(self) -> tuple[Sequence[Variable], Sequence[Variable]]:
         """The last carries, and the stacked `ys`."""
         limits, count = [] if self.limit is None else [self.limit], len(self.carries)
-        op = Loop(count, len(self.ys), self.reverse, bool(limits), self.stops)
+        op = Loop(count, len(self.ys), self.reverse, bool(limits), self.stops, self.saves_memory)
         inputs = self.step, *limits, *self.carries, *self.nexts, *self.ys, self.length
         outputs = Node(op, inputs, current_origin("loop")).outputs
         return outputs[:count], outputs[count:]

@@ -94,7 +94,9 @@ def hoisted_after(node: Node, scopes: Scopes) -> Sequence[Variable] | None:
         """By their number, the loop's outputs that follow from the stacks of `cuts`."""
         stacker = _Stacker(node, scopes, dict(zip(cuts, stacks, strict=False)))
         totals = {n: stacker.total(term) for n, term in terms.items()}
-        found = {n: loop.starts[n] + total for n, total in totals.items() if total is not None}
+        found = {
+            n: _plus(loop.starts[n], total) for n, total in totals.items() if total is not None
+        }
         return found | {
             n: stacker.stacks[y] for n, y in enumerate(loop.ys, count) if y in stacker.stacks
         }
@@ -106,6 +108,10 @@ def hoisted_after(node: Node, scopes: Scopes) -> Sequence[Variable] | None:
     outputs = dict(zip([*carries, *staying], [*last, *stacks[len(cuts) :]], strict=True))
     outputs |= computed_from(stacks)
     return [outputs[n] for n in range(len(node.outputs))]
+
+
+def _plus(start: Variable, total: Variable) -> Variable:
+    return total if number(start) == 0 else start + total
 
 
 def _worth_stacking(node: Node, scopes: Scopes, terms: dict[int, Variable]) -> list[Variable]:

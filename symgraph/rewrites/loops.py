@@ -19,7 +19,7 @@ def simplify_loops(roots: Variables, rules: Sequence[Rule]) -> Variables:
         return roots
     roots = _without_unused(_merged(roots))
     for change in (hoisted_before, hoisted_after):
-        roots = _without_unused(rewrite(_changed(roots, change), rules))
+        roots = _without_unused(rewrite(with_loops_changed(roots, change), rules))
     return roots
 
 
@@ -27,11 +27,13 @@ def _loops(roots: Variables) -> list[Node]:
     return [node for node in nodes_in_order(roots) if isinstance(node.op, Loop)]
 
 
-def _changed(roots: Variables, change: Change) -> Variables:
+def with_loops_changed(roots: Variables, change: Change) -> Variables:
+    """`change` may give new outputs for each loop that takes all its steps."""
     scopes = Scopes()
 
     def visit(node: Node) -> Sequence[Variable]:
-        if not isinstance(node.op, Loop) or not LoopParts.of(node).runs_fully:
+        op = node.op
+        if not isinstance(op, Loop) or op.saves_memory or not LoopParts.of(node).runs_fully:
             return node.outputs
         with building(node.origin):
             return change(node, scopes) or node.outputs

@@ -1,14 +1,18 @@
 """Rules that shorten chains of views and keep broadcasts out of the way."""
 
-from symgraph.graph import Variable
+from symgraph.graph import Size, Variable
+from symgraph.ops.arithmetic import add
 from symgraph.ops.broadcast import AssertSize, Broadcast, Squeeze, with_axes, without
 from symgraph.ops.cast import Cast
 from symgraph.ops.elementwise import Elementwise
 from symgraph.ops.identity import StopGradient
+from symgraph.ops.join import Concatenate
 from symgraph.ops.reduce import Reduce
 from symgraph.ops.shape import Reshape, Transpose, transpose
-from symgraph.ops.slicing import Slice
-from symgraph.rewrites.rules import Phase, operands, producer, rule, sizes_of
+from symgraph.ops.slicing import Slice, UpdateSlice
+from symgraph.rewrites.rules import Phase, number, operands, producer, rule, sizes_of
+
+_MOST_WINDOWS = 16
 
 
 @rule(Phase.CANONICALIZE, Reshape, AssertSize, StopGradient)
@@ -82,3 +86,31 @@ def broadcast_last(output: Variable, *inputs: Variable) -> Variable | None:
     if grown and grown[0] and all(axes.keys() == grown[0].keys() for axes in grown):
         return with_axes(output.node.op(*cores), grown[0])
     return None
+
+
+@rule(Phase.SPECIALIZE, add)
+def join_windows(output: Variable, *terms: Variable) -> Variable | None:
+    """A sum of windows into zeros that fill an axis, as is the gradient of a split, joins them."""
+    waiting = list(terms)
+    windows: list[tuple[int, Size, Variable]] = []  # The axis, the start and the values.
+    while waiting and len(windows) + len(waiting) <= _MOST_WINDOWS:
+        term = waiting.pop()
+        if (op := producer(term, UpdateSlice)) and op.step == 1:
+            x, part, *bounds = operands(term, UpdateSlice)
+            if number(x) != 0:
+                return None
+            windows.append((op.axis, op.span(x.type, [b.type for b in bounds])[0], part))
+        elif pair := operands(term, add):
+            waiting += pair
+        else:
+            return None
+    if waiting or any(axis != windows[0][0] for axis, _, _ in windows):
+        return None
+    axis, parts = windows[0][0], {start: part for _, start, part in windows}
+    ordered: list[Variable] = []
+    end: Size = 0
+    while end in parts:
+        ordered.append(parts.pop(end))
+        end += ordered[-1].type.shape[axis]
+    is_filled = len(ordered) == len(windows) and end == output.type.shape[axis]
+    return Concatenate(axis)(*ordered) if is_filled else None

@@ -74,6 +74,11 @@ CASES = [
     ("fold_transposed_result", "(x @ y).T", "matmul"),
     ("fold_scaled_operand", "(x * 3) @ (-y)", "matmul"),
     ("fold_scaled_result", "(x @ y) / 3", "matmul"),
+    (
+        "join_windows",
+        "at(zeros_like(x))[1:].set(y[:2]) + at(zeros_like(x))[:1].set(x[2:])",
+        "slice squeeze broadcast slice concatenate",
+    ),
     ("counting_in_range", "x[arange(3)]", "iota gather"),
     ("counting_is_not_negative", "x[arange(3)]", "iota gather"),
     (
@@ -97,6 +102,8 @@ NEAR_MISSES = [
     ("softmax(x - x.max(0))", "subtract"),
     ("softmax(x - x.max(1))", "subtract"),
     ("x[:2]", "slice"),
+    ("at(zeros_like(x))[1:].set(y[:2]) + at(zeros_like(x))[:2].set(x[1:])", "add"),
+    ("at(zeros_like(x))[1:].set(y[:2]) + at(x)[:1].set(x[2:])", "add"),
     ("x[arange(4) % 3]", "in_range"),
     ("at(x)[arange(2), [2, 0]].add(1)", "scatter"),
     ("at(x)[[0, 0, 2], [1, 1, 0]].add(1)", "scatter"),

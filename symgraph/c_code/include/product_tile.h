@@ -13,7 +13,6 @@ namespace sg::scalar {
 // A lane takes four terms of `lines` neighbouring lines. The tensor cores see those permuted, but
 // alike for both operands, so that either order in memory gives whole vectors.
 template <int lines, bool has_adjacent_terms, bool is_aligned> struct Factor {
-  static constexpr int held_lines = lines;
   const float* __restrict__ data;
   int count, depth;
 
@@ -52,32 +51,33 @@ template <int lines, bool has_adjacent_terms, bool is_aligned> struct Factor {
   }
 };
 
-// After `multiply`, a thread that `exists` has the entries of `row` from column `4 * quad` on.
-template <class Left, class Right, int warps, int steps_in_flight> struct ProductTile {
-  static constexpr int rows = Left::held_lines, columns = Right::held_lines;  // Of one lane.
+// A lane takes `rows` by `columns` entries of the tile. In the end, a thread that `exists` has
+// those of `row` from column `4 * quad` on.
+template <int rows, int columns, int warps> struct ProductTile {
   static constexpr int height = 8 * rows, width = 8 * columns, step = 16;
-  const Left left;
-  const Right right;
+  using Shares = Vector<float, 4>[warps][height][width / 4 + 1];  // Padded against conflicts.
   int top, start, row, quad;
   bool exists;
 
-  SG_INLINE ProductTile(Left left, Right right) : left(left), right(right) {
+  SG_INLINE ProductTile(int all_rows, int all_columns) {
     int block = blockIdx.x;
-    start = take_position(block, (right.count + width - 1) / width) * width, top = block * height;
+    start = take_position(block, (all_columns + width - 1) / width) * width, top = block * height;
     row = top + threadIdx.x / (width / 4), quad = start / 4 + threadIdx.x % (width / 4);
-    exists = row < minimum(top + height, left.count) && 4 * quad < right.count;
+    exists = row < minimum(top + height, all_rows) && 4 * quad < all_columns;
     if (!exists) row = quad = 0;
   }
 
-  SG_INLINE Vector<float, 4> multiply() const {
+  // Leaves each warp's share of the sum in shared memory.
+  template <int steps_in_flight, class Left, class Right>
+  SG_INLINE void multiply(const Left& left, const Right& right, Shares& shares) const {
     SumFragment sums[rows / 2][columns] = {};
     const int warp = threadIdx.x / 32, g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
-    for (int first = warp * step; first < left.depth; first += steps_in_flight * warps * step) {
+    for (int first = 0; first < left.depth; first += steps_in_flight * warps * step) {
       float a[steps_in_flight][rows][4], b[steps_in_flight][columns][4];
 #pragma unroll
       for (int n = 0; n < steps_in_flight; n++) {
-        left.load(a[n], top, first + n * warps * step);
-        right.load(b[n], start, first + n * warps * step);
+        left.load(a[n], top, first + (n * warps + warp) * step);
+        right.load(b[n], start, first + (n * warps + warp) * step);
       }
 #pragma unroll
       for (int n = 0; n < steps_in_flight; n++) {
@@ -85,8 +85,6 @@ template <class Left, class Right, int warps, int steps_in_flight> struct Produc
         add_step(a[n], b[n], sums);
       }
     }
-
-    __shared__ Vector<float, 4> shares[warps][height][width / 4 + 1];  // Padded against conflicts.
 #pragma unroll
     for (int i = 0; i < rows; i++) {
 #pragma unroll
@@ -96,13 +94,15 @@ template <class Left, class Right, int warps, int steps_in_flight> struct Produc
             sums[i / 2][j % columns].values[i % 2 * 2 + j / columns];
       }
     }
-    __syncthreads();
+  }
 
+  // After a barrier, a thread's four entries of a product with `depth` terms.
+  SG_INLINE Vector<float, 4> entries(const Shares& shares, int depth) const {
     Vector<float, 4> totals = {};
 #pragma unroll
-    for (int other = 0; other < warps; other++) {
-      if (!exists || other * step >= left.depth) break;
-      const Vector<float, 4> share = shares[other][row - top][quad - start / 4];
+    for (int warp = 0; warp < warps; warp++) {
+      if (warp * step >= depth) break;
+      const Vector<float, 4> share = shares[warp][row - top][quad - start / 4];
 #pragma unroll
       for (int n = 0; n < 4; n++) totals.at[n] += share.at[n];
     }

@@ -1,10 +1,18 @@
-%% A block multiplies one tile, and each thread goes on with four of its entries. What they need
-%% besides is loaded first, so that it has arrived by then. `together` blocks share a processor, and the
-%% compiler may use all its registers, rather than delay loads to save some.
+%% A block multiplies one tile of each product, and each thread goes on with four of its entries.
+%% What they need besides is loaded first, so that it has arrived by then.
+%% `together` blocks share a processor, and the compiler may use all its registers, rather than
+%% delay loads to save some.
 % from "cuda_common.cu" import head, statements
-${head(name, parameters, threads ~ ", " ~ together)}  const ProductTile<${factors[0].type}, ${factors[1].type}, ${threads // 32}, ${steps_in_flight}> tile(
-      ${factors[0].value}, ${factors[1].value});
+${head(name, parameters, threads ~ ", " ~ together)}  using Tile = ProductTile<${share | join(", ")}, ${threads // 32}>;
+  const Tile tile(${shape | join(", ")});
   const int ${counters[0]} = tile.row, ${counters[1]} = tile.quad;
-${statements(opening, 1)}  const Vector<float, 4> entries = tile.multiply();
+${statements(opening, 1)}  __shared__ Tile::Shares shares[${products | length}];
+% for product in products
+  tile.multiply<${product.steps_in_flight}>(${product.left}, ${product.right}, shares[${loop.index0}]);
+% endfor
+  __syncthreads();
   if (!tile.exists) return;
+% for product in products
+  const Vector<float, 4> product${loop.index0} = tile.entries(shares[${loop.index0}], ${product.depth});
+% endfor
 ${statements(ending, 1)}}
