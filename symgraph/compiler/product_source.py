@@ -61,7 +61,6 @@ def print_product(kernel: Kernel) -> KernelSource:
     values = {
         "name": NAME,
         "threads": _WARPS * WARP,
-        "together": min(_waves(_typical(rows), _typical(columns), share), 4) if steps == [1] else 1,
         "share": share,
         "shape": [size(rows), size(columns)],
         "products": list(map(product, entries, steps)),
@@ -80,14 +79,11 @@ def _shared_bytes(height: int, width: int) -> int:
     return _WARPS * 8 * height * (2 * width + 1) * 16
 
 
-def _waves(rows: int, columns: int, share: tuple[int, int]) -> int:
-    """How many blocks the busiest processor gets."""
-    return ceil(ceil(rows / 8 / share[0]) * ceil(columns / 8 / share[1]) / _PROCESSORS)
-
-
 def _cost(rows: int, columns: int, share: tuple[int, int]) -> int:
     """The time goes with what the busiest processor loads. Large tiles win ties."""
-    return _waves(rows, columns, share) * sum(share)
+    height, width = share
+    blocks = ceil(rows / 8 / height) * ceil(columns / 8 / width)
+    return ceil(blocks / _PROCESSORS) * (height + width)
 
 
 def _typical(size: Size) -> int:

@@ -55,7 +55,10 @@ template <int lines, bool has_adjacent_terms, bool is_aligned> struct Factor {
 // those of `row` from column `4 * quad` on.
 template <int rows, int columns, int warps> struct ProductTile {
   static constexpr int height = 8 * rows, width = 8 * columns, step = 16;
-  using Shares = Vector<float, 4>[warps][height][width / 4 + 1];  // Padded against conflicts.
+  // Against bank conflicts, rows are padded, and those of neighbouring lanes are neighbours.
+  struct alignas(16) Shares {
+    float at[warps][height][width + 4];
+  };
   int top, start, row, quad;
   bool exists;
 
@@ -70,8 +73,9 @@ template <int rows, int columns, int warps> struct ProductTile {
   // Leaves each warp's share of the sum in shared memory.
   template <int steps_in_flight, class Left, class Right>
   SG_INLINE void multiply(const Left& left, const Right& right, Shares& shares) const {
-    SumFragment sums[rows / 2][columns] = {};
     const int warp = threadIdx.x / 32, g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+    if (left.depth < warps * step && warp * step >= left.depth) return;
+    SumFragment sums[rows / 2][columns] = {};
     for (int first = 0; first < left.depth; first += steps_in_flight * warps * step) {
       float a[steps_in_flight][rows][4], b[steps_in_flight][columns][4];
 #pragma unroll
@@ -85,24 +89,29 @@ template <int rows, int columns, int warps> struct ProductTile {
         add_step(a[n], b[n], sums);
       }
     }
+
+    constexpr int run = columns == 1 ? 2 : 4;
 #pragma unroll
     for (int i = 0; i < rows; i++) {
 #pragma unroll
-      for (int j = 0; j < 2 * columns; j++) {
-        const int column = 2 * columns * t + j;
-        shares[warp][rows * g + i][column / 4].at[column % 4] =
-            sums[i / 2][j % columns].values[i % 2 * 2 + j / columns];
+      for (int first = 0; first < 2 * columns; first += run) {
+        Vector<float, run> values;
+#pragma unroll
+        for (int j = first; j < first + run; j++)
+          values.at[j - first] = sums[i / 2][j % columns].values[i % 2 * 2 + j / columns];
+        vector_at<run>(shares.at[warp][8 * i + g][2 * columns * t + first]) = values;
       }
     }
   }
 
   // After a barrier, a thread's four entries of a product with `depth` terms.
   SG_INLINE Vector<float, 4> entries(const Shares& shares, int depth) const {
+    const int line = (row - top) % rows * 8 + (row - top) / rows;
     Vector<float, 4> totals = {};
 #pragma unroll
     for (int warp = 0; warp < warps; warp++) {
       if (warp * step >= depth) break;
-      const Vector<float, 4> share = shares[warp][row - top][quad - start / 4];
+      const Vector<float, 4> share = vector_at<4>(shares.at[warp][line][4 * quad - start]);
 #pragma unroll
       for (int n = 0; n < 4; n++) totals.at[n] += share.at[n];
     }

@@ -1,9 +1,8 @@
 %% A block multiplies one tile of each product, and each thread goes on with four of its entries.
 %% What they need besides is loaded first, so that it has arrived by then.
-%% `together` blocks share a processor, and the compiler may use all its registers, rather than
-%% delay loads to save some.
+%% Asking for only one block on each processor keeps the compiler from delaying loads.
 % from "cuda_common.cu" import head, statements
-${head(name, parameters, threads ~ ", " ~ together)}  using Tile = ProductTile<${share | join(", ")}, ${threads // 32}>;
+${head(name, parameters, threads ~ ", 1")}  using Tile = ProductTile<${share | join(", ")}, ${threads // 32}>;
   const Tile tile(${shape | join(", ")});
   const int ${counters[0]} = tile.row, ${counters[1]} = tile.quad;
 ${statements(opening, 1)}  __shared__ Tile::Shares shares[${products | length}];
