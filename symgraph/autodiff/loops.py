@@ -107,10 +107,13 @@ def _in_backward_loop(
     def is_stored(variable: Variable) -> bool:
         return variable.node in original and not _is_cheap(variable)
 
+    def is_forward(variable: Variable) -> bool:
+        """Not so a seed, even if it belongs to a body that the forward loop is outside of."""
+        return loop.step in scopes.open_steps(variable)
+
     def needs(variable: Variable) -> Sequence[Variable]:
         is_end = is_stored(variable) or variable.type.value is not None
-        is_forward = variable.node and not scopes.is_outside(variable, node)
-        return variable.node.inputs if variable.node and is_forward and not is_end else ()
+        return variable.node.inputs if variable.node and is_forward(variable) and not is_end else ()
 
     needed = depth_first(roots, needs)
     replacements = {v: size_variable(v.type.value) for v in needed if v.type.value is not None}
@@ -118,7 +121,7 @@ def _in_backward_loop(
     if stored:
         _, stacked = replace(loop, ys=stored).build()
         replacements |= {v: Current()(all_, back) for v, all_ in zip(stored, stacked, strict=True)}
-    replacements |= {v: v for v in needed if scopes.is_outside(v, node)} | {loop.step: back}
+    replacements |= {v: v for v in needed if not is_forward(v)} | {loop.step: back}
     return rebuild(roots, replacements), node.outputs[1] if loop.stops else loop.limit
 
 
