@@ -12,6 +12,7 @@ from symgraph.graph import Node, Variable, rebuild
 from symgraph.graph.origin import building
 from symgraph.graph.traversal import depth_first
 from symgraph.ops.arithmetic import add
+from symgraph.ops.broadcast import with_axes
 from symgraph.ops.cast import converted
 from symgraph.ops.creation import Iota
 from symgraph.ops.gather import Scatter
@@ -39,6 +40,11 @@ class _Stacker:
 
     def has(self, variable: Variable) -> bool:
         return variable in self.stacks or self._scopes.is_outside(variable, self._node)
+
+    def of(self, variable: Variable) -> Variable:
+        if variable in self.stacks:
+            return self.stacks[variable]
+        return with_axes(variable, {0: self._loop.length})
 
     def _can_have(self, member: Node) -> bool:
         if not has_rule(member.op) or not all(map(self.has, member.inputs)):
@@ -97,9 +103,7 @@ def hoisted_after(node: Node, scopes: Scopes) -> Sequence[Variable] | None:
         found = {
             n: _plus(loop.starts[n], total) for n, total in totals.items() if total is not None
         }
-        return found | {
-            n: stacker.stacks[y] for n, y in enumerate(loop.ys, count) if y in stacker.stacks
-        }
+        return found | {n: stacker.of(y) for n, y in enumerate(loop.ys, count) if stacker.has(y)}
 
     leaving = computed_from(loop.keeping(range(count), cuts)[1])  # A trial.
     carries = [n for n in range(count) if n not in leaving]
