@@ -1,7 +1,7 @@
 """symgraph: define a graph, take its gradients, and compile it for the CPU or a GPU."""
 
 from symgraph import data, nn, ops, optim, random
-from symgraph.autodiff import grad, vjp
+from symgraph.autodiff import custom_vjp, grad, hessian, jacobian, jvp, vjp
 from symgraph.control import cond, scan, while_loop
 from symgraph.gradient_check import check_grad
 from symgraph.graph import Check, Op, TensorType, Variable
@@ -33,8 +33,12 @@ __all__ = [
     "compile",
     "cond",
     "constant",
+    "custom_vjp",
     "data",
     "grad",
+    "hessian",
+    "jacobian",
+    "jvp",
     "matrix",
     "newaxis",
     "nn",

@@ -36,10 +36,7 @@ def test_links_between_pages_lead_somewhere():
 
 
 def test_the_reference_names_everything_public():
-    words = set(
-        re.findall(
-            r"\w+", " ".join(re.findall("`[^`]+`", (ROOT / "docs/reference.md").read_text()))
-        )
-    )
+    prose = re.sub(r"```.*?```", "", (ROOT / "docs/reference.md").read_text(), flags=re.S)
+    words = set(re.findall(r"\w+", " ".join(re.findall("`[^`]+`", prose))))
     public = [*sg.__all__, *sg.nn.__all__, *sg.optim.__all__, *sg.data.__all__]
     assert [name for name in public if name not in words] == []

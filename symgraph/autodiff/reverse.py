@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from symgraph.autodiff.custom import without_custom_gradients
 from symgraph.autodiff.loops import loop_gradients
 from symgraph.graph import (
     Check,
@@ -28,6 +29,7 @@ from symgraph.graph import (
 from symgraph.graph.origin import building
 from symgraph.ops.cast import converted
 from symgraph.ops.creation import zeros_like
+from symgraph.ops.identity import StopGradient
 from symgraph.ops.loop import Loop
 from symgraph.ops.shape import Reshape
 from symgraph.rewrites import Rewriter, Rule
@@ -67,14 +69,14 @@ class Gradient(Op):
         return [*outputs, *seeds, *wrt, *(leaf for leaf in leaves if leaf in reached)]
 
 
-def _listed(values: Any) -> list[Any]:
+def listed(values: Any) -> list[Any]:
     return (
         list(values) if isinstance(values, Iterable) and not hasattr(values, "ndim") else [values]
     )
 
 
-def _floats(values: Any, role: str) -> list[Variable]:
-    for value in (variables := _listed(values)):
+def floats(values: Any, role: str) -> list[Variable]:
+    for value in (variables := listed(values)):
         if not isinstance(value, Variable):
             raise TypeError(f"{role} must be a variable, not {type(value).__name__}")
         if not dtypes.is_float(value.dtype):
@@ -89,8 +91,8 @@ def vjp(outputs: Any, wrt: Any, seeds: Any) -> Any:
     `wrt` is a variable, also an intermediate one, or a list. What the outputs do not depend on
     gets zeros.
     """
-    given = [seeds] if isinstance(outputs, Variable) else _listed(seeds)
-    results, targets = _floats(outputs, "an output"), _floats(wrt, "each of `wrt`")
+    given = [seeds] if isinstance(outputs, Variable) else listed(seeds)
+    results, targets = floats(outputs, "an output"), floats(wrt, "each of `wrt`")
     if len(given) != len(results):
         raise ValueError(f"{len(results)} outputs need as many seeds, not {len(given)}")
     given = [converted(seed, result.dtype) for seed, result in zip(given, results, strict=True)]
@@ -100,13 +102,13 @@ def vjp(outputs: Any, wrt: Any, seeds: Any) -> Any:
         if dtypes.is_float(leaf.dtype) and (leaf.ndim or not isinstance(leaf, Constant))
     ]
     gradients = Gradient(len(results), len(targets))(*results, *given, *targets, *leaves)
-    return gradients if isinstance(wrt, Variable) else _listed(gradients)
+    return gradients if isinstance(wrt, Variable) else listed(gradients)
 
 
 @operation
 def grad(cost: Variable, wrt: Any) -> Any:
     """The gradient of a scalar. `wrt` is a variable, also an intermediate one, or a list."""
-    if isinstance(cost, (list, tuple)) or _floats(cost, "the cost")[0].ndim:
+    if isinstance(cost, (list, tuple)) or floats(cost, "the cost")[0].ndim:
         raise TypeError("the cost must be a scalar; reduce it with sum or mean, or use vjp")
     return vjp(cost, wrt, 1.0)
 
@@ -118,7 +120,7 @@ def backpropagate(
     order = nodes_in_order(outputs, stop=set(leaves))
     active = set(wrt)
     for node in order:
-        if not active.isdisjoint(node.arrays):
+        if not active.isdisjoint(node.arrays) and not isinstance(node.op, StopGradient):
             active.update(output for output in node.outputs if dtypes.is_float(output.dtype))
 
     totals: dict[Variable, Variable] = {}
@@ -172,7 +174,8 @@ def expand_gradients(roots: Variables, stabilizing: Sequence[Rule]) -> list[Vari
         )
         stable = rewriter.run(roots)
         if not rewriter.bypassed:
-            return _expanded(stable, {v for node in _deferred(stable) for v in node.outputs})
+            roots = _expanded(stable, {v for node in _deferred(stable) for v in node.outputs})
+            break
         # A rule goes around some `wrt`. Its gradient is taken in the graph as it was written,
         # and only the others wait for the stable one.
         early = [
@@ -183,7 +186,7 @@ def expand_gradients(roots: Variables, stabilizing: Sequence[Rule]) -> list[Vari
         ]
         nested = _deferred([v for output in early if output.node for v in output.node.inputs])
         roots = _expanded(roots, {*early, *(v for node in nested for v in node.outputs)})
-    return list(roots)
+    return without_custom_gradients(roots)
 
 
 def _expanded(roots: Variables, chosen: Collection[Variable]) -> list[Variable]:
@@ -220,5 +223,5 @@ def _expanded(roots: Variables, chosen: Collection[Variable]) -> list[Variable]:
                 rest = Gradient(len(outputs), len(later))(
                     *outputs, *seeds, *later.values(), *leaves
                 )
-                current.update(zip(later, _listed(rest), strict=True))
+                current.update(zip(later, listed(rest), strict=True))
     return [current.get(root, root) for root in roots]

@@ -5,10 +5,10 @@ from typing import Any
 
 from symgraph.autodiff import Gradient
 from symgraph.control.tracing import gives_way, in_body, predicate
-from symgraph.control.trees import Tree
 from symgraph.graph import Constant, Node, Variable, dtypes
 from symgraph.graph.origin import building, current_origin
 from symgraph.graph.traversal import depth_first
+from symgraph.graph.trees import Tree
 from symgraph.ops.broadcast import drop_axes, shaped_as
 from symgraph.ops.cast import astype
 from symgraph.ops.logic import where

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from symgraph.control.tracing import gives_way, in_body, predicate
-from symgraph.control.trees import Tree
 from symgraph.graph import Origin, Variable, dtypes, rebuild
 from symgraph.graph.leaves import constant
 from symgraph.graph.origin import building, current_origin
 from symgraph.graph.sizes import show_shape
+from symgraph.graph.trees import Tree
 from symgraph.ops.broadcast import AssertSize
 from symgraph.ops.cast import astype
 from symgraph.ops.join import concatenate

@@ -97,7 +97,7 @@ class Batch:
 class GradientBatch(Batch):
     """The gradients of a family's expressions in float64, against NumPy's finite differences."""
 
-    def __init__(self, family):
+    def __init__(self, family, vjp=sg.vjp):
         cases = [(expression, "float64") for expression in family.expressions]
         super().__init__(family, cases, is_open=True)
         self._checks, self._seeds, gradients = [], {}, []
@@ -108,7 +108,7 @@ class GradientBatch(Batch):
                 arrays = self.arrays(*case, self.sizes[0])
                 seed = sg.tensor(None, [None] * output.ndim, "float64")
                 self._seeds[seed] = rng.uniform(0.5, 1.5, on_numpy(case[0], arrays).shape)
-                gradients += sg.vjp(output, list(wrt.values()), seed)
+                gradients += vjp(output, list(wrt.values()), seed)
                 self._checks += [(case[0], arrays, name, self._seeds[seed]) for name in wrt]
         self.outputs = gradients
 

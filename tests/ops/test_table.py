@@ -79,6 +79,15 @@ def test_gradients_in_reference_mode(family):
 
 
 @pytest.mark.parametrize("family", DIFFERENTIABLE)
+def test_jvp_in_reference_mode(family):
+    def transposed_jvp(output, wrt, seed):
+        tangents = [sg.ones_like(variable) for variable in wrt]
+        return sg.vjp(sg.jvp(output, wrt, tangents), tangents, seed)
+
+    GradientBatch(family, transposed_jvp).check(mode="reference")
+
+
+@pytest.mark.parametrize("family", DIFFERENTIABLE)
 def test_gradients(family, device):
     GradientBatch(family).check(device=device)
 

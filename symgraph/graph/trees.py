@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from symgraph.graph import Variable, as_variable
+from symgraph.graph.leaves import as_variable
+from symgraph.graph.variable import Variable
 
 
 class Tree:
