@@ -12,7 +12,13 @@ QUICK := tests/compiler tests/runtime tests/test_optim.py tests/ops/test_indexin
 	$(patsubst %,tests/nn/test_%.py,losses norms random_shapes) \
 	--deselect tests/runtime/test_gpu.py::test_queued_calls_keep_their_own_arguments
 
-.PHONY: demo test test-emulated test-gpu memcheck bench lint clean
+sanitized = SYMGRAPH_SEPARATE_BUFFERS=1 compute-sanitizer --tool $(1) --target-processes all \
+	--error-exitcode 1 --report-api-errors no $(BIN)/python -m pytest -n auto --require gpu \
+	-k 'not cpu and not reference and not build and not workspace_cannot'
+KERNEL_TESTS := $(patsubst %,tests/%.py,compiler/test_gpu_kernels compiler/test_small_products \
+	control/test_recurrent nn/test_window_loops nn/test_conv_channels_last nn/test_ctc)
+
+.PHONY: demo test test-emulated test-gpu sanitize bench lint clean
 
 demo: $(call installed,examples $(EXTRAS))
 	$(BIN)/python examples/read_lines.py --device auto
@@ -28,10 +34,9 @@ test-gpu: $(call installed,test cuda)
 	$(BIN)/python -m pytest -n auto --require gpu
 
 # Needs compute-sanitizer, from NVIDIA's toolkit.
-memcheck: $(call installed,test cuda)
-	SYMGRAPH_SEPARATE_BUFFERS=1 compute-sanitizer --target-processes all --error-exitcode 1 \
-		--report-api-errors no $(BIN)/python -m pytest -n auto --require gpu \
-		-k 'cuda and not build and not workspace_cannot' tests/nn tests/ops
+sanitize: $(call installed,test cuda)
+	$(call sanitized,memcheck) $(KERNEL_TESTS) tests/nn tests/ops
+	$(call sanitized,racecheck) $(KERNEL_TESTS)
 
 bench: $(call installed,benchmarks $(EXTRAS) $(EXTRAS:%=benchmarks-%))
 	$(BIN)/python benchmarks/compare.py $(ARGS)

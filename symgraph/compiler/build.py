@@ -48,7 +48,10 @@ def build_runtime(device: str) -> Path:
     """The library with plans, the arena and capture, which all modules of a device kind share."""
     libraries = [_library("cudart")] if device == "cuda" else []
     libraries.append(Library("dl"))
-    flags = [*toolchain.PLAIN_FLAGS, "-DSG_CUDA" if device == "cuda" else "-fopenmp", "-pthread"]
+    # A first start on a GPU waits for this build. -Og takes a third less time than -O1, and adds a
+    # fraction of a microsecond to a call, which a launch dwarfs.
+    flags = ["-Og", "-DSG_CUDA"] if device == "cuda" else [*toolchain.PLAIN_FLAGS, "-fopenmp"]
+    flags.append("-pthread")
     source = C_CODE / "runtime" / "runtime.cpp"
     return cached_library("libsymgraph.so", source, flags, [runtime_sources()], libraries)
 

@@ -99,7 +99,10 @@ def hoisted_after(node: Node, scopes: Scopes) -> Sequence[Variable] | None:
     def computed_from(stacks: Sequence[Variable]) -> dict[int, Variable]:
         """By their number, the loop's outputs that follow from the stacks of `cuts`."""
         stacker = _Stacker(node, scopes, dict(zip(cuts, stacks, strict=False)))
-        totals = {n: stacker.total(term) for n, term in terms.items()}
+        totals = {}
+        for n, term in terms.items():
+            with building(term.origin):
+                totals[n] = stacker.total(term)
         found = {
             n: _plus(loop.starts[n], total) for n, total in totals.items() if total is not None
         }
