@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,12 +38,14 @@ class State:
         self.reset_lock()
 
     def reset_lock(self) -> None:
-        self._turn = threading.Lock()  # A waiting writer holds it, so readers cannot starve it.
+        # A waiting writer holds it, so readers cannot starve it. An RLock knows its thread.
+        self._turn: Any = threading.RLock()
         while self._granted:
             self._granted.popitem()[1].permit.clear()
 
     @contextmanager
     def writing(self) -> Iterator[None]:
+        self._refuse_reentry()
         with self._turn:
             while self._granted:  # A reader may grant a permit while this waits for it.
                 self._revoke(only_writers=False)
@@ -51,7 +53,8 @@ class State:
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        with (lock := threading.Lock()):
+        self._refuse_reentry()
+        with (lock := threading.RLock()):
             try:
                 with self._turn:
                     self._revoke(only_writers=True)
@@ -60,10 +63,33 @@ class State:
             finally:
                 self._granted.pop(lock, None)
 
+    @contextmanager
+    def peeking(self) -> Iterator[None]:
+        """`reading`, also for a signal's handler that has interrupted an access in its thread."""
+        if not self._is_held_here():
+            with self.reading():
+                yield
+            return
+        with ExitStack() as held:  # The interrupted access may still have been waiting for these.
+            for lock, access in self._granted.copy().items():
+                if access.writes:
+                    held.enter_context(lock)
+            yield
+
+    def _is_held_here(self) -> bool:
+        return self._turn._is_owned() or any(lock._is_owned() for lock in self._granted.copy())
+
+    def _refuse_reentry(self) -> None:
+        if self._is_held_here():
+            raise RuntimeError(
+                "shared variables are in use by the call that this code has interrupted; "
+                "in a signal's handler, use only get_value, or set a flag and act after the call"
+            )
+
     def grant(self, permit: Permit, writes: bool) -> None:
         """Pass on the access that the caller has, and is done with, until another conflicts."""
         if not permit:
-            self._granted[lock := threading.Lock()] = _Access(writes, permit)
+            self._granted[lock := threading.RLock()] = _Access(writes, permit)
             permit.append(lock)
 
     def _revoke(self, only_writers: bool) -> None:
@@ -89,7 +115,7 @@ os.register_at_fork(after_in_child=STATE.reset_lock)
 
 
 def get_value(variable: Shared) -> np.ndarray:
-    with STATE.reading():
+    with STATE.peeking():
         return np.array(variable.storage)
 
 

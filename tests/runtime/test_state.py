@@ -123,3 +123,32 @@ def test_updates_made_of_several_pieces(how):
     sg.compile([x], [], updates=updates, **how)([10, 20])
     expected = [[2, 4, 11, 22], [3, 4, 13, 24], [10, 20, 20, 40]]
     assert [variable.get_value().tolist() for variable in (a, b, c)] == expected
+
+
+def test_a_signals_handler_can_save_variables_during_a_call(run_python):
+    program = """
+import signal, sys
+import numpy as np
+import symgraph as sg
+w, n = sg.shared(0), sg.tensor("n", (), "int64")
+step = sg.compile([n], [], updates={w: w + sg.while_loop(lambda i: i < n, lambda i: i + 1, 0)})
+
+def save(*_):
+    print(w.get_value())
+    try:
+        w.set_value(-1)
+    except RuntimeError as error:
+        print("get_value" in str(error))
+    sys.exit()
+
+signal.signal(signal.SIGVTALRM, save)
+signal.alarm(300)  # It ends a deadlock.
+for endless in (2**62, np.array(2**62, ">i8")):  # Native, then through Python.
+    step(3)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.1)
+    try:
+        step(endless)
+    except SystemExit:
+        print(w.get_value())
+"""
+    assert run_python("-c", program).split() == ["3", "True", "3", "6", "True", "6"]
