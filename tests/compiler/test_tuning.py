@@ -110,7 +110,8 @@ def test_products_and_convolutions_are_timed_once(precision):
     rng = np.random.default_rng(0)
     a, b = (rng.integers(-3, 4, shape).astype("float32") for shape in [(32, 128), (128, 16)])
     x, w = sg.tensor("x", a.shape), sg.tensor("w", b.shape)
-    outputs = [x @ w, sg.nn.conv(x.reshape(32, 32, 2, 2), w.T.reshape(16, 32, 2, 2))[:, :, 0, 0]]
+    product = x.astype("float64") @ w  # A small one in TF32 would be a generated kernel.
+    outputs = [product, sg.nn.conv(x.reshape(32, 32, 2, 2), w.T.reshape(16, 32, 2, 2))[:, :, 0, 0]]
     for tunings in (2, 0):
         function = sg.compile([x, w], outputs, device="cuda", precision=precision)
         for result in function(a, b):
