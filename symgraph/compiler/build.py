@@ -1,7 +1,7 @@
 """Finds a function's native module in the cache, or builds it."""
 
 from collections.abc import Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from symgraph.compiler.module_source import DEVICE_FILE, HOST_FILE, print_module
 from symgraph.compiler.options import Options, Target
 from symgraph.compiler.passes import scheduled
 from symgraph.compiler.toolchain import Library
+from symgraph.compiler.workers import Workers
 from symgraph.ops.c_op import C_CODE
 
 _PART_LENGTH = 6000  # Of source that takes NVRTC a few times as long as starting a program does.
@@ -76,7 +77,7 @@ def cached_library(
 
 def build_module(graph: FunctionGraph, options: Options, target: Target) -> Module:
     tools = [toolchain.host_identity(), target.is_gpu and _library("nvrtc").identity]
-    with ThreadPoolExecutor() as pool:
+    with Workers() as pool:
         runtime = pool.submit(build_runtime, target.device)
         key, found = _look_up(digest([*tools, *module_fingerprint(graph, options, target)]))
         folder, notes = found or _build_entry(key, graph, options, target, pool)
@@ -133,6 +134,6 @@ def _build_device_code(folder: Path, source: str, architecture: int) -> None:
         choice = f"#define SG_IN_PART(number) (number % {parts} == {part})\n#line 1\n"
         return nvidia.compile_kernels(choice + source, DEVICE_FILE, architecture)
 
-    with ThreadPoolExecutor(parts) as pool:
+    with Workers(parts) as pool:
         for part, code in enumerate(pool.map(compile_part, range(parts))):
             (folder / f"kernels{part}.cubin").write_bytes(code)

@@ -4,7 +4,6 @@ import math
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
@@ -13,6 +12,7 @@ import numpy as np
 from symgraph.compiler.build import build_module, tuning_folder
 from symgraph.compiler.function_graph import FunctionGraph
 from symgraph.compiler.options import KERNELS, Options
+from symgraph.compiler.workers import Workers
 from symgraph.graph import Variable
 from symgraph.runtime import native, shortcut
 from symgraph.runtime.device import Device
@@ -41,7 +41,7 @@ class Executable:
     _handle: Any = None
 
     def __init__(self, graph: FunctionGraph, options: Options, device: Device) -> None:
-        with ThreadPoolExecutor() as pool:
+        with Workers() as pool:
             extension = pool.submit(shortcut.extension)
             pool.submit(device._wake)
             self.module = build_module(graph, options, device._target)

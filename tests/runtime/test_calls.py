@@ -242,3 +242,16 @@ def test_a_bad_index_names_the_shapes_of_its_own_call(how):
         )
         with pytest.raises(IndexError, match="^" + re.escape(message) + HERE):
             np.asarray(f(np.ones((length, 3)), [7]))
+
+
+def test_a_thread_can_compile_after_the_main_one_has_ended(run_python):
+    program = """
+import threading
+import symgraph as sg
+def work():
+    threading.main_thread().join()
+    x = sg.vector("x")
+    print(sg.compile([x], x + 1)([1]))
+threading.Thread(target=work).start()
+"""
+    assert run_python("-c", program) == "[2.]\n"
