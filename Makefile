@@ -8,8 +8,8 @@ installed = $(addprefix $(VENV)/.has-,$(1))
 
 EMULATED := $(BIN)/python -m pytest -n auto --emulate-gpu -k 'cuda or gpu'
 # The part of test-emulated that `make test` has time for.
-QUICK := tests/compiler tests/runtime tests/test_optim.py tests/ops/test_indexing.py \
-	$(patsubst %,tests/nn/test_%.py,losses norms random_shapes) \
+QUICK := tests/runtime $(patsubst %,tests/%.py,compiler/test_gpu_kernels compiler/test_sections \
+	control/test_conditions control/test_recurrent nn/test_random_shapes) \
 	--deselect tests/runtime/test_gpu.py::test_queued_calls_keep_their_own_arguments
 
 sanitized = SYMGRAPH_SEPARATE_BUFFERS=1 compute-sanitizer --tool $(1) --target-processes all \

@@ -62,7 +62,7 @@ def _arranged_for_gpu(graph: FunctionGraph, options: Options) -> FunctionGraph:
     roots = graph.roots
     if options.kernels != "library":
         graph = windows_as_loops(graph)
-    if options.kernels != "own" and options.precision == "tf32":
+    if options.precision == "tf32":
         graph = with_channels_last(graph)
     if options.kernels != "library" and options.precision == "tf32":
         graph = with_small_products(with_cells_fused(graph))

@@ -54,6 +54,12 @@ NETWORKS = {
 }
 
 
+def eighths(shapes):
+    """With these a first layer is exact, and picks the same winners in any precision."""
+    rng = np.random.default_rng(0)
+    return [(rng.integers(-4, 5, shape) / 8).astype("float32") for shape in shapes]
+
+
 def compare(network, arrays, open_axes=(), tolerance=1e-5, **options):
     tensors = [torch.tensor(x, dtype=torch.float64, requires_grad=True) for x in arrays]
     expected = network(THEIRS, *tensors)
@@ -75,11 +81,14 @@ def compare(network, arrays, open_axes=(), tolerance=1e-5, **options):
 @pytest.mark.parametrize("name", NETWORKS)
 def test_networks_agree_with_torch(gpu, name, precision, open_axes):
     network, shapes = NETWORKS[name]
-    rng = np.random.default_rng(0)
-    # Eighths, so that the first layer is exact and picks the same winners in any precision.
-    arrays = [(rng.integers(-4, 5, shape) / 8).astype("float32") for shape in shapes]
     tolerance = 1e-5 if precision == "full" else 4e-3  # TF32 has 10 bits.
-    compare(network, arrays, open_axes, tolerance, device=gpu, precision=precision)
+    compare(network, eighths(shapes), open_axes, tolerance, device=gpu, precision=precision)
+
+
+@pytest.mark.parametrize("kernels", ["library", "own"])
+def test_either_kind_of_kernels_takes_channels_last(gpu, kernels):
+    network, shapes = NETWORKS["branching"]
+    compare(network, eighths(shapes), (), 4e-3, device=gpu, precision="tf32", kernels=kernels)
 
 
 @pytest.mark.parametrize(
