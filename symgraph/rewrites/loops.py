@@ -42,13 +42,18 @@ def with_loops_changed(roots: Variables, change: Change) -> Variables:
 
 
 def _merged(roots: Variables) -> Variables:
-    """Loops that differ only in their `ys` become one, as a loop and its gradient's copy do."""
+    """Loops that differ only in their `ys` become one, as a loop and its gradient's copy do.
+
+    They must lie in the same body: a loop's `ys` alone may tie it to an outer one.
+    """
     while True:
+        scopes = Scopes()
         alike: dict[object, list[Node]] = {}
         for node in _loops(roots):
             loop = LoopParts.of(node)
             inputs = loop.step, loop.length, loop.limit, *loop.carries, *loop.nexts
-            alike.setdefault((loop.reverse, loop.stops, *map(id, inputs)), []).append(node)
+            key = scopes.open_steps(node.outputs[0]), loop.reverse, loop.stops, *map(id, inputs)
+            alike.setdefault(key, []).append(node)
         pairs = ((a, b) for nodes in alike.values() for n, b in enumerate(nodes) for a in nodes[:n])
         if not (pair := next(((a, b) for a, b in pairs if a not in _loops(b.inputs)), None)):
             return roots

@@ -247,3 +247,16 @@ def test_mistakes_that_only_compiling_or_a_call_shows():
     growing, _ = sg.scan(lambda n, _: (n + 1 + x[:n].sum().astype("int64"), None), 0, length=3)
     with pytest.raises(NotImplementedError, match="a size cannot depend on data"):
         sg.compile([x], growing)
+
+
+def test_an_inner_loop_whose_carry_ignores_the_outer_one(how):
+    x, w = sg.vector("x", dtype="float64"), sg.scalar("w", "float64")
+
+    def step(c, e):
+        _, ys = sg.scan(lambda d, _: (d * w, d * c), w, length=2)
+        return ys.sum() * e, None
+
+    cost = sg.scan(step, w, x)[0]  # 6 w (w + w^2)^2
+    slope = sg.grad(cost, w)
+    f = sg.compile([x, w], [cost, slope, sg.grad(slope, w)], **how)
+    assert_allclose([float(r) for r in f([2, 3], 1)], [24, 96, 300])
