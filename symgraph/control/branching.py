@@ -7,12 +7,13 @@ from symgraph.autodiff import Gradient
 from symgraph.control.tracing import gives_way, in_body, predicate
 from symgraph.graph import Constant, Node, Variable, dtypes
 from symgraph.graph.origin import building, current_origin
+from symgraph.graph.scope import LOOP_STEPS
 from symgraph.graph.traversal import depth_first
 from symgraph.graph.trees import Tree
 from symgraph.ops.broadcast import drop_axes, shaped_as
 from symgraph.ops.cast import astype
 from symgraph.ops.logic import where
-from symgraph.ops.loop import Inside, LoopParts, Step
+from symgraph.ops.loop import Inside, LoopParts, Scopes, Step
 from symgraph.ops.sizes import as_size
 
 
@@ -68,10 +69,17 @@ def _run_if(
 
 
 def _tied(results: Sequence[Variable], step: Variable, first_new: int) -> list[Variable]:
-    """`results`, with all the nodes that the branch built depending on its step."""
+    """`results`, with all the nodes that the branch built depending on its step.
+
+    A loop that it built may share older nodes with another's body, as after `substitute`.
+    """
+    scopes, enclosing = Scopes(), set(LOOP_STEPS.get())
+
+    def is_built(node: Node) -> bool:
+        return node.number >= first_new or not scopes.open_steps(node.outputs[0]) <= enclosing
 
     def built(variables: Sequence[Variable]) -> list[Node]:
-        return [v.node for v in variables if v.node and v.node.number >= first_new]
+        return [v.node for v in variables if v.node and is_built(v.node)]
 
     current: dict[Variable, Variable] = {}
 

@@ -121,3 +121,12 @@ def test_mistakes_raise_as_the_graph_is_built(build, error, message):
         error, match=rf"^(cond|while_loop): .*{message}.*\(test_conditions.py:\d+\)"
     ):
         build()
+
+
+def test_a_branch_may_substitute_in_an_outer_loop(how):
+    x, w = sg.scalar("x", "float64"), sg.scalar("w", "float64")
+    cubic, _ = sg.scan(lambda c, _: (2 * c * w, None), x, length=3)
+    y = sg.cond(x > 0, lambda: sg.substitute(cubic, {w: sg.sqrt(x)}), lambda: x)
+    f = sg.compile([x], [y, sg.grad(y, x)], **how)
+    assert_allclose(floats(f(4)), [8 * 4**2.5, 20 * 4**1.5])
+    assert floats(f(-4)) == [-4, 1]
