@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from symgraph.autodiff import Gradient
-from symgraph.control.tracing import gives_way, in_body, predicate
+from symgraph.control.tracing import given_way, in_body, predicate
 from symgraph.graph import Constant, Node, Variable, dtypes
 from symgraph.graph.origin import building, current_origin
 from symgraph.graph.scope import LOOP_STEPS
@@ -47,8 +47,7 @@ def cond(p: Any, then: Callable[..., Any], otherwise: Callable[..., Any], *opera
 
 
 def _alike(a: Variable, b: Variable) -> tuple[Variable, Variable]:
-    a = astype(a, b.dtype) if gives_way(a, b) else a
-    b = astype(b, a.dtype) if gives_way(b, a) else b
+    a, b = given_way(a, b), given_way(b, a)
     if a.dtype != b.dtype:
         raise TypeError(f"the branches give {a.type} and {b.type}; cast one with astype")
     pairs = zip(a.type.shape, b.type.shape, strict=False)

@@ -2,18 +2,18 @@
 
 import math
 import numbers
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from symgraph.control.tracing import gives_way, in_body, predicate
+from symgraph.control.tracing import given_way, in_body, predicate
 from symgraph.graph import Origin, Variable, dtypes, rebuild
 from symgraph.graph.leaves import constant
 from symgraph.graph.origin import building, current_origin
 from symgraph.graph.sizes import show_shape
 from symgraph.graph.trees import Tree
 from symgraph.ops.broadcast import AssertSize
-from symgraph.ops.cast import astype
 from symgraph.ops.join import concatenate
 from symgraph.ops.loop import ENDLESS, Carry, Current, LoopParts, Step
 from symgraph.ops.shape import Reshape
@@ -34,7 +34,7 @@ class _Body:
 
 
 def _traced(f: Callable[[Any, Variable], tuple[Any, Any]], init: Tree, origin: Origin) -> _Body:
-    """Calls `f(carry, step)`, and again if a Python number in `init` needs another dtype."""
+    """Calls `f(carry, step)`, and again if a Python number in `init` must take a dtype."""
     starts, step = init.arrays, Step()
     while True:
         with building(origin):
@@ -43,15 +43,15 @@ def _traced(f: Callable[[Any, Variable], tuple[Any, Any]], init: Tree, origin: O
             carry, y = f(init.holding(carries), step)
         with building(origin):
             nexts = Tree(carry).in_order_of(init, "the body changes the structure of the carry")
-            pairs = list(zip(starts, nexts, strict=True))
-            if not any(gives_way(start, new) for start, new in pairs):
+            settled = list(map(given_way, starts, nexts))
+            if all(map(operator.is_, starts, settled)):
                 nexts = [_next(*found) for found in zip(init.paths, starts, nexts, strict=True)]
                 return _Body(step, starts, carries, nexts, Tree(y))
-            starts = [astype(old, new.dtype) if gives_way(old, new) else old for old, new in pairs]
+            starts = settled
 
 
 def _next(path: str, start: Variable, new: Variable) -> Variable:
-    new = astype(new, start.dtype) if gives_way(new, start) else new
+    new = given_way(new, start)
     problem = f"the body changes carry{path} from {start.type} to {new.type}"
     if new.dtype != start.dtype:
         raise TypeError(f"{problem}; cast one of them with astype")

@@ -6,7 +6,7 @@ from typing import Any
 
 from symgraph.graph import Strength, Variable, as_variable, dtypes
 from symgraph.graph.scope import LOOP_STEPS
-from symgraph.ops.cast import astype
+from symgraph.ops.cast import astype, converted
 
 
 @contextmanager
@@ -26,7 +26,10 @@ def predicate(value: Any, role: str) -> Variable:
     return astype(variable, dtypes.BOOL)
 
 
-def gives_way(weak: Variable, other: Variable) -> bool:
-    """Whether `weak` is as good as a Python number, and the dtype of `other` can hold it."""
+def given_way(weak: Variable, other: Variable) -> Variable:
+    """`weak` in the dtype of `other`, if it is as good as a Python number of a kind that fits."""
     fits = dtypes.category(weak.dtype) <= dtypes.category(other.dtype)
-    return weak.strength is Strength.WEAK and weak.dtype != other.dtype and fits
+    if weak.strength is not Strength.WEAK or not fits:
+        return weak
+    result = converted(weak, other.dtype)
+    return astype(result, other.dtype) if other.strength is Strength.FIRM else result

@@ -67,6 +67,9 @@ class Op:
     def _output_types(self, inputs: Variables) -> TensorType | Sequence[TensorType]:
         return self.infer(*(variable.type for variable in inputs))
 
+    def _strengths(self, inputs: Variables, outputs: Sequence[TensorType]) -> list[Strength]:
+        return [self._strength(inputs, output) for output in outputs]
+
     def _strength(self, inputs: Variables, output: TensorType) -> Strength:
         if output.value is not None:
             return Strength.WEAK
@@ -125,9 +128,10 @@ class Node:
         self.origin = origin
         self.checks = tuple(self._open_checks())
         types = op._output_types(self.inputs)
+        types = [types] if isinstance(types, TensorType) else list(types)
         self.outputs: tuple[Variable, ...] = tuple(
-            Variable(type_, origin, op._strength(self.inputs, type_))
-            for type_ in ([types] if isinstance(types, TensorType) else types)
+            Variable(type_, origin, strength)
+            for type_, strength in zip(types, op._strengths(self.inputs, types), strict=True)
         )
         for index, output in enumerate(self.outputs):
             output.node, output.index = self, index

@@ -128,8 +128,10 @@ class Loop(Op):
         length = size_values([parts.length])
         return [*parts.carries, *(TensorType(length + y.shape, y.dtype) for y in parts.ys)]
 
-    def _strength(self, inputs: Variables, output: TensorType) -> Strength:
-        return Strength.FIRM
+    def _strengths(self, inputs: Variables, outputs: Sequence[TensorType]) -> list[Strength]:
+        parts = self.split(inputs)
+        sources = [*zip(parts.carries, parts.nexts, strict=True), *((y,) for y in parts.ys)]
+        return [self._strength(*pair) for pair in zip(sources, outputs, strict=True)]
 
     def checks(self, *inputs: Any) -> Iterable[Check]:
         parts: Any = self.split(inputs)

@@ -260,3 +260,18 @@ def test_an_inner_loop_whose_carry_ignores_the_outer_one(how):
     slope = sg.grad(cost, w)
     f = sg.compile([x, w], [cost, slope, sg.grad(slope, w)], **how)
     assert_allclose([float(r) for r in f([2, 3], 1)], [24, 96, 300])
+
+
+def test_python_numbers_promote_as_in_a_python_loop(how):
+    small, wide = sg.vector("small", dtype="int8"), sg.vector("wide", dtype="int64")
+    _, sums = sg.scan(lambda c, x: (c + x[1], c + x[0]), 0, (small, wide))
+    assert np.asarray(sg.compile([small, wide], sums, **how)([1, 1], [300, 0])).tolist() == [1, 301]
+
+    x = sg.vector("x")
+    rate, rates = sg.scan(lambda c, _: (c * 0.5, c), 1, x)
+    steps = sg.while_loop(lambda n: n < x.sum(), lambda n: n + 1, 0)
+    chosen = sg.cond(x[0] > 0, lambda: 2, lambda: 0.5)
+    f = sg.compile([x], [x * rate, x * rates, x * steps, x * chosen], **how)
+    results = [np.asarray(result) for result in f([1, 2])]
+    assert all(result.dtype == "float32" for result in results)
+    assert_allclose(results, [[0.25, 0.5], [1, 1], [3, 6], [2, 4]])
