@@ -44,6 +44,7 @@ class Context:
     def __init__(self, graph: FunctionGraph, target: Target, order: Sequence[Node]) -> None:
         self.target = target
         self.scopes = Scopes()
+        assert not any(map(self.scopes.open_steps, graph.roots)), "a pass left a result in a body"
         self.inlined = inlined_variables(graph, self.scopes)
         self.assembled: set[Variable] = set()
         self.constants: dict[Buffer, np.ndarray] = {}

@@ -249,17 +249,16 @@ def test_mistakes_that_only_compiling_or_a_call_shows():
         sg.compile([x], growing)
 
 
-def test_an_inner_loop_whose_carry_ignores_the_outer_one(how):
+def test_a_branch_whose_predicate_is_the_same_in_all_steps(how):
     x, w = sg.vector("x", dtype="float64"), sg.scalar("w", "float64")
 
     def step(c, e):
-        _, ys = sg.scan(lambda d, _: (d * w, d * c), w, length=2)
-        return ys.sum() * e, None
+        return sg.cond(w > 0, lambda: c * sg.exp(w), lambda: c + e), None
 
-    cost = sg.scan(step, w, x)[0]  # 6 w (w + w^2)^2
-    slope = sg.grad(cost, w)
-    f = sg.compile([x, w], [cost, slope, sg.grad(slope, w)], **how)
-    assert_allclose([float(r) for r in f([2, 3], 1)], [24, 96, 300])
+    cost, _ = sg.scan(step, w, x)
+    f = sg.compile([x, w], [cost, sg.grad(cost, w)], **how)
+    assert_allclose([float(r) for r in f([2, 3], 1)], [np.exp(2), 3 * np.exp(2)])
+    assert_allclose([float(r) for r in f([2, 3], -1)], [4, 1])
 
 
 def test_python_numbers_promote_as_in_a_python_loop(how):
