@@ -50,7 +50,8 @@ def bind_sizes(graph: FunctionGraph) -> FunctionGraph:
                         if scopes.open_steps(source):
                             raise NotImplementedError(
                                 "in a loop or a branch, a size cannot depend on data; for a window "
-                                "that moves, index with `start + arange(width)`"
+                                "that moves, index with `start + arange(width)`; for a mask, use "
+                                "`where`; for a number of steps, use `while_loop`"
                             )
                         measured[atom] = Cast(dtypes.INT64)(source)
             elif isinstance(node.op, SpecifyShape):
