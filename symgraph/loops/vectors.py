@@ -4,7 +4,7 @@ Every buffer starts at a multiple of 16 bytes, so an offset alone shows whether 
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -19,7 +19,9 @@ Access = TypeVar("Access", Load, Store)
 
 
 def with_vectors(kernel: Kernel) -> Kernel:
-    places = {load: (run, n) for run in _runs(kernel.loads) for n, load in enumerate(run)}
+    places = {
+        load: (run, n) for run in _runs(_evenly_guarded(kernel.loads)) for n, load in enumerate(run)
+    }
     numbers: dict[Instruction, Ref] = {}
     copy = Copy({})
     for ref, instruction in kernel.live.items():
@@ -38,6 +40,31 @@ def with_vectors(kernel: Kernel) -> Kernel:
     return replace(kernel, instructions=tuple(numbers), effects=tuple(map(copy.of, effects)))
 
 
+def _evenly_guarded(loads: Sequence[Load]) -> list[Load]:
+    """All but those from one base whose guards change within an aligned vector.
+
+    Once a vector shows it the alignment, NVIDIA's assembler widens the neighbours' loads past their
+    guards. That does no harm, but a memory checker rightly reports it at the end of a buffer.
+    """
+    taken: dict[tuple[Hashable, int], dict[Hashable, set[int]]] = defaultdict(dict)
+    bases = [(load.buffer, without_constant(load.offset)[0]) for load in loads]
+    for load, base in zip(loads, bases, strict=True):
+        vector, position = divmod(without_constant(load.offset)[1], _widest(load))
+        taken[base, vector].setdefault(frozenset(load.guards), set()).add(position)
+    uneven = {
+        base for (base, _), found in taken.items() if len(set(map(frozenset, found.values()))) > 1
+    }
+    return [load for load, base in zip(loads, bases, strict=True) if base not in uneven]
+
+
+def _widest(access: Load | Store) -> int:
+    """The longest vector for which the symbolic part of the offset is aligned."""
+    base, width = without_constant(access.offset)[0], VECTOR_BYTES // access.buffer.dtype.itemsize
+    while base != 0 and sizes.divide_exactly(base, width) is None:
+        width //= 2
+    return width
+
+
 def _runs(accesses: Iterable[Access]) -> Iterator[list[Access]]:
     """Aligned runs of adjacent elements under the same guards, the longest first."""
     neighbours: dict[Hashable, dict[int, Access]] = defaultdict(dict)
@@ -45,11 +72,9 @@ def _runs(accesses: Iterable[Access]) -> Iterator[list[Access]]:
         base, constant = without_constant(access.offset)
         neighbours[access.buffer, base, frozenset(access.guards)][constant] = access
     for found in neighbours.values():
-        some = next(iter(found.values()))
-        base, width = without_constant(some.offset)[0], VECTOR_BYTES // some.buffer.dtype.itemsize
+        width = _widest(next(iter(found.values())))
         while width > 1 and len(found) > 1:
-            if base == 0 or sizes.divide_exactly(base, width) is not None:
-                for start in [start for start in found if start % width == 0]:
-                    if all(start + n in found for n in range(width)):
-                        yield [found.pop(start + n) for n in range(width)]
+            for start in [start for start in found if start % width == 0]:
+                if all(start + n in found for n in range(width)):
+                    yield [found.pop(start + n) for n in range(width)]
             width //= 2

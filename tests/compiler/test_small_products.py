@@ -58,6 +58,15 @@ def test_a_product_may_feed_one_of_its_own_shape_and_update_its_operand(gpu):
     np.testing.assert_array_equal(v.get_value(), (start.T + 1) @ (start.T @ start - 1))
 
 
+def test_a_ragged_end_is_not_loaded_as_a_vector(build_for_cuda):
+    def loads_bias_as_vector(columns):
+        x, w, bias = (sg.tensor(None, shape) for shape in [(9, 8), (8, columns), (columns,)])
+        source = build_for_cuda([x, w, bias], x @ w + bias, precision="tf32").source
+        return "= vector_at<" in source
+
+    assert loads_bias_as_vector(8) and not loads_bias_as_vector(7)
+
+
 def test_nan_and_infinity_stay_in_their_rows_and_columns(gpu):
     def formula(np_, a, b):
         return [a @ b]
