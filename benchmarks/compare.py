@@ -27,8 +27,8 @@ from peers import COLUMNS, OURS
 from workloads import WORKLOADS
 
 PEERS = [library for library in COLUMNS if library != OURS]
-UNSUITED = {"cuda": ["logp"], "cpu": ["ocr-ragged", "memory"]}
-PACKAGES = ["torch", "jax", "numpy", "nvidia-cudnn-cu13", "nvidia-cublas"]
+UNSUITED = {"cuda": ["logp", "pytensor"], "cpu": ["ocr-ragged", "memory"]}
+PACKAGES = ["torch", "jax", "pytensor", "numpy", "nvidia-cudnn-cu13", "nvidia-cublas"]
 # The measurements in fresh processes, each with its table and the peers that it takes by default.
 WHOLE_PROCESS = {
     "startup": (startup.measure, tables.startup, ["jax"]),
@@ -54,7 +54,7 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "--device", choices=["cpu", "cuda"], default="cuda" if shutil.which("nvidia-smi") else "cpu"
     )
-    add("--peers", nargs="*", choices=PEERS, default=PEERS, help=f"with none, {OURS} runs alone")
+    add("--peers", nargs="*", choices=PEERS, help=f"with none, {OURS} runs alone")
     add("--profile", action="store_true", help="print Function.profile for each workload")
     add("--start-torch", action="store_true", help="time torch.compile's start too, which is slow")
     add("--json", type=Path, help="save the results here, for report.py")
@@ -63,6 +63,8 @@ def parse_arguments() -> argparse.Namespace:
     suited = [name for name in known if name not in UNSUITED[args.device]]
     if wrong := [name for name in args.names if name not in suited]:
         parser.error(f"there is no {wrong[0]} for {args.device}; choose from {', '.join(suited)}")
+    if args.peers is None:
+        args.peers = [peer for peer in PEERS if peer not in UNSUITED[args.device]]
     args.names = list(dict.fromkeys(args.names)) or suited
     return args
 

@@ -28,7 +28,8 @@ def machine(results: Results) -> str:
 
 
 def _columns(results: Results) -> list[str]:
-    return [column for library in results["libraries"] for column in COLUMNS[library]]
+    columns = [column for library in results["libraries"] for column in COLUMNS[library]]
+    return [c for c in columns if results["device"] == "cuda" or not c.endswith("captured")]
 
 
 def _step_titles(results: Results) -> list[str]:
@@ -66,14 +67,14 @@ def step_notes(results: Results, name: str) -> Iterator[str]:
 
 
 def startup(results: Results) -> Iterator[str]:
-    records, limits = results["startup"], targets.STARTUP_SHARE_OF_JAX
+    records, limits = results["startup"], targets.STARTUP_SHARE_OF_JAX[results["device"]]
     yield f"\nSeconds from a process's start to its first `{WORKLOAD[results['device']]}` step."
     yield f"With a filled cache, it is the median of {FILLED_RUNS} runs.\n"
     titles = [f"{'Library':18}", "Empty cache", "Filled cache"]
     rows = dict(records)
     if OURS in records and "jax" in records:
         rows["Ours over JAX's"] = {key: records[OURS][key] / records["jax"][key] for key in limits}
-        rows |= {"Must be at most": limits} if results["device"] == "cuda" else {}
+        rows["Must be at most"] = limits
     yield from _head(titles)
     for name, row in rows.items():
         yield _line([name, f"{row['empty']:.2f}", f"{row['filled']:.2f}"], titles)

@@ -32,6 +32,6 @@ RATIOS: dict[str, dict[str, tuple[float, float | None]]] = {
     },
 }
 
-# Upper limits, on a GPU.
+# Upper limits.
 NEW_SHAPE_MILLISECONDS = 30
-STARTUP_SHARE_OF_JAX = {"empty": 1, "filled": 0.6}
+STARTUP_SHARE_OF_JAX = {"cuda": {"empty": 1, "filled": 0.6}, "cpu": {"empty": 1, "filled": 0.25}}

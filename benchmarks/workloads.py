@@ -24,6 +24,7 @@ class Workload:
     batches: Sequence[Sequence[np.ndarray]] = ()  # Fed from the host in turn, in place of `inputs`.
     open_size: int | None = None  # symgraph compiles without knowing the axes of this size.
     needs_new_result: bool = False  # A captured step overwrites its last one.
+    has_layers: bool = False  # It needs convolution, pooling or CTC.
     torch_layer: str | None = None  # PyTorch runs this recurrent layer of its own instead.
     tolerance: float = 1e-4  # For each result, as a share of its norm. A tenth for training losses.
 
@@ -36,6 +37,7 @@ RATE, MOMENTUM = 1e-3, 0.9
 # with rounding. This costs the same, and lets the results be compared.
 EPSILON = 1.0
 _rng = np.random.default_rng(0)
+_training = partial(Workload, tolerance=TRAINING_TOLERANCE)
 
 
 def _normal(*shape: int) -> np.ndarray:
@@ -121,6 +123,7 @@ def pool(
         lambda lib, x: lib.max_pool(x, (window, window), (2, 2), padding),
         [_normal(*planes, *sides)],
         seed=_normal(*planes, *((side + 2 * padding - window) // 2 + 1 for side in sides)),
+        has_layers=True,
     )
 
 
@@ -129,6 +132,7 @@ def ctc(shrink: int, frames: int, batch: int, classes: int, length: int) -> Work
         lambda lib, x, y: lib.ctc(x, y).sum(),
         [_normal(frames, batch, classes)],
         [_rng.integers(1, classes, (batch, length), "int32")],
+        has_layers=True,
         tolerance=1e-2,  # Logarithms in the thousands leave float32 three digits for the gradient.
     )
 
@@ -151,7 +155,7 @@ def mlp(shrink: int, batch: int = 128, widths: Sequence[int] = (784, 512, 512, 1
 
     params = [p for layer in range(len(widths) - 1) for p in _dense(*widths[layer : layer + 2])]
     inputs = [_normal(batch, widths[0]), _rng.integers(widths[-1], size=batch)]
-    return Workload(function, params, inputs, optimizer="sgd", tolerance=TRAINING_TOLERANCE)
+    return _training(function, params, inputs, optimizer="sgd")
 
 
 def lenet(shrink: int, batch: int = 64, channels: tuple[int, int] = (20, 50)) -> Workload:
@@ -165,7 +169,7 @@ def lenet(shrink: int, batch: int = 64, channels: tuple[int, int] = (20, 50)) ->
     params = [*_filters(first, 1, 5, 5), *_filters(second, first, 5, 5)]
     params += [*_dense(16 * second, 500), *_dense(500, 10)]
     inputs = [_normal(batch, 1, 28, 28), _rng.integers(10, size=batch)]
-    return Workload(function, params, inputs, optimizer="sgd", tolerance=TRAINING_TOLERANCE)
+    return _training(function, params, inputs, optimizer="sgd", has_layers=True)
 
 
 def ocr(shrink: int, batch: int = 64, width: int = 256) -> Workload:
@@ -192,7 +196,7 @@ def ocr(shrink: int, batch: int = 64, width: int = 256) -> Workload:
     batch //= shrink
     inputs = [_normal(batch, 1, 32, width), _rng.integers(1, 37, (batch, 16), "int32")]
     params += _filters(37, 256, 1, 1)
-    return Workload(function, params, inputs, optimizer="adam", tolerance=TRAINING_TOLERANCE)
+    return _training(function, params, inputs, optimizer="adam", has_layers=True)
 
 
 def ragged(shrink: int) -> Workload:

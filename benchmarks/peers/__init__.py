@@ -14,6 +14,7 @@ COLUMNS = {
     OURS: [OURS],
     "torch": ["torch eager", "torch compiled", "torch captured"],
     "jax": ["jax"],
+    "pytensor": ["pytensor"],
 }
 
 
