@@ -13,6 +13,8 @@ import workloads
 from peers import OURS, Runner
 
 ROUNDS, SECONDS_PER_ROUND = 7, 0.02
+# On a CPU, a library's idle threads spin for up to 0.1 s, which would slow whichever ran next.
+SECONDS_TO_SETTLE = {"cpu": 0.15, "cuda": 0}
 TRAINING_STEPS = 3  # So that the optimizer's state counts.
 
 
@@ -41,7 +43,7 @@ class Comparison:
     """One workload in all libraries. Making it compiles, and `measure` needs a quiet machine."""
 
     def __init__(self, name: str, device: str, libraries: Sequence[str]) -> None:
-        self.workload = workloads.make(name, device)
+        self.workload, self._device = workloads.make(name, device), device
         self.failures: dict[str, str] = {}
         self.runners: list[Runner] = []
         self.compile_seconds: dict[str, float] = {}
@@ -88,6 +90,11 @@ class Comparison:
                 raise ArithmeticError(f"{OURS} differs by {share:.1e} of the norm in {what}")
         return max(differences.values())
 
+    def _settle(self, runner: Runner, step: Callable[[], Any], count: int) -> None:
+        if seconds := SECONDS_TO_SETTLE[self._device]:
+            time.sleep(seconds)
+            seconds_per_step(runner, step, count)  # This wakes its own threads.
+
     def _time(self, steps: list[tuple[Runner, Callable[[], Any]]]) -> dict[str, list[float]]:
         """Microseconds a step in each round. The runners take turns, so that drift hits all."""
         cycle = len(self.workload.batches) or 1
@@ -96,6 +103,7 @@ class Comparison:
         times: dict[str, list[float]] = {runner.name: [] for runner, _ in steps}
         for _ in range(ROUNDS):
             for (runner, step), count in zip(steps, counts, strict=True):
+                self._settle(runner, step, count)
                 times[runner.name].append(seconds_per_step(runner, step, count) * 1e6)
         return times
 
