@@ -2,11 +2,9 @@
 
 #section support_code
 
-#include "cpu_threads.h"
 #include "sort_keys.h"
 
 namespace sg::sorting {
-
 constexpr int short_row = 192, radix = 256, most_shares = 32;
 
 // Threads take a row each, or else all share one row after another.
@@ -17,15 +15,16 @@ struct Teams {
 
 inline Teams teams_for(const Array& x) {
   const int64_t length = x.shape[x.rank - 1], rows = length ? x.size() / length : 0;
-  const int threads = nn::threads_for(x.size(), 30.0 * x.size());
+  const int threads = threads_for(x.size(), 30.0 * x.size());
   if (rows < threads && length >= 1 << 16) return {rows, length, 1, threads};
   return {rows, length, rows > 1 ? threads : 1, 1};
 }
 
-template <class Task> void in_parallel(int count, int threads, const Task& task) {
-  if (count == 1) return task(0);
-#pragma omp parallel for num_threads(threads)
-  for (int number = 0; number < count; number++) task(number);
+// `teams_for` has found that each task is worth a thread.
+template <class Task> void in_parallel(int count, const Task& task) {
+  parallel_for(count, infinity(), [&](int begin, int end, int) {
+    for (int number = begin; number < end; number++) task(number);
+  });
 }
 
 // An element's place is the number of those that belong before it. This has no branches to miss.
@@ -53,7 +52,7 @@ void sort_by_byte(const Entry<K>* from, Entry<K>* to, int64_t length, int shift,
       visit(from[i], from[i].key >> shift & (radix - 1));
   };
   int64_t places[most_shares][radix];
-  in_parallel(shares, threads, [&](int share) {
+  in_parallel(shares, [&](int share) {
     for (int64_t& count : places[share]) count = 0;
     for_each_entry(share, [&](const Entry<K>&, int digit) { places[share][digit]++; });
   });
@@ -64,17 +63,15 @@ void sort_by_byte(const Entry<K>* from, Entry<K>* to, int64_t length, int shift,
       places[share][digit] = next;
       next += count;
     }
-  in_parallel(shares, threads, [&](int share) {
-    for_each_entry(share, [&](const Entry<K>& entry, int digit) {
-      to[places[share][digit]++] = entry;
-    });
+  in_parallel(shares, [&](int share) {
+    for_each_entry(share,
+                   [&](const Entry<K>& entry, int digit) { to[places[share][digit]++] = entry; });
   });
 }
 
 // `scratch` has room for two rows.
-template <class T>
-void sort_by_radix(const T* row, int64_t length, int64_t* order, Entry<Key<T>>* scratch,
-                   int threads) {
+template <class T> void sort_by_radix(const T* row, int64_t length, int64_t* order,
+                                      Entry<Key<T>>* scratch, int threads) {
   Entry<Key<T>>*entries = scratch, *spare = scratch + length;
   Key<T> varying = 0;  // The bits in which some keys differ.
   for (int64_t i = 0; i < length; i++) {
@@ -97,7 +94,7 @@ template <class T> size_t scratch_bytes(const Teams& teams) {
 
 template <class T> void argsort(const Teams& teams, const T* x, int64_t* order, void* scratch) {
   const int64_t length = teams.length, shares = sizes::minimum(teams.across_rows, teams.rows);
-  in_parallel(shares, teams.across_rows, [&](int share) {
+  in_parallel(shares, [&](int share) {
     const int64_t end = teams.rows * (share + 1) / shares;
     for (int64_t row = teams.rows * share / shares; row < end; row++) {
       if (length <= short_row) {

@@ -7,11 +7,9 @@
 #section support_code
 
 #include "conv.h"
-#include "cpu_threads.h"
 #include "cpu_tile_products.h"
 
 namespace sg::nn {
-
 // An axis cut into `count` blocks, all of `size` items but the last.
 struct Blocks {
   int64_t total, size, count;
@@ -43,6 +41,7 @@ struct ConvTiling {
   int64_t tasks;
   int64_t stride;                      // Between the rows of a tile in scratch memory.
   int64_t patches_size, scratch_size;  // In elements, for one thread.
+  double cycles;
   int threads;
 
   // Returns the bytes of workspace needed.
@@ -72,7 +71,8 @@ struct ConvTiling {
       slices = Blocks::of(column_blocks, ceil_ratio(column_blocks, ceil_ratio(16, others)));
       tasks = others * slices.count;
     }
-    threads = threads_for(tasks, double(conv.output.size()) * shape.channels * taps / 4);
+    cycles = double(conv.output.size()) * shape.channels * taps / 4;
+    threads = threads_for(tasks, cycles);
 
     // An odd number of cache lines keeps the rows of a tile out of each other's cache sets.
     stride = ceil_ratio(samples.size * windows.size, 32) * 32 + 64 / itemsize;
@@ -137,12 +137,13 @@ template <class T> struct ConvWorker {
   const Conv& conv;
   const ConvTiling& tiling;
   T* const workspace;
+  const int thread;
 
   const ConvShape& shape = conv.shape;
   const int64_t taps = shape.geometry.taps().volume();
   const int64_t plane_size = shape.geometry.in().volume();
   const int64_t area = shape.geometry.out().volume();
-  T* const patches = workspace + this_thread() * tiling.scratch_size;
+  T* const patches = workspace + thread * tiling.scratch_size;
   T* const staged = patches + tiling.patches_size;  // A tile of the output.
   const int64_t filter_size = shape.channels * taps;
 
@@ -302,22 +303,19 @@ template <class T>
 __attribute__((noinline)) void convolve(const Conv& conv, const ConvTiling& tiling) {
   if (conv.is_empty()) return clear(conv.result().as<T>(), conv.result().size());
   T* const scratch = static_cast<T*>(workspace());
-#pragma omp parallel num_threads(tiling.threads)
-  {
-    const ConvWorker<T> worker{conv, tiling, scratch};
-#pragma omp for schedule(guided)
-    for (int64_t task = 0; task < tiling.tasks; task++) {
+  parallel_for(tiling.tasks, tiling.cycles, [&](int64_t begin, int64_t end, int thread) {
+    const ConvWorker<T> worker{conv, tiling, scratch, thread};
+    for (int64_t task = begin; task < end; task++) {
       if (conv.computed == ConvOperand::output) worker.compute_output(task);
       else if (conv.computed == ConvOperand::image) worker.compute_image(task);
       else worker.compute_filter(task);
     }
-    if (tiling.slices.count > 1) {
-      const Blocks weights = Blocks::of(conv.filter.size(), 2048, 16);
-#pragma omp for nowait
-      for (int64_t block = 0; block < weights.count; block++)
-        worker.add_partial_filters(weights[block]);
-    }
-  }
+  });
+  if (tiling.slices.count == 1) return;
+  const int64_t weights = conv.filter.size();
+  parallel_for(weights, weights * tiling.slices.count / 2, [&](int64_t begin, int64_t end, int) {
+    ConvWorker<T>{conv, tiling, scratch, 0}.add_partial_filters({begin, end});
+  });
 }
 
 __attribute__((noinline)) inline void plan_conv(const Conv& conv, int64_t itemsize,

@@ -6,7 +6,6 @@
 
 #section support_code
 
-#include "cpu_threads.h"
 #include "ctc.h"
 
 namespace sg::nn {
@@ -42,6 +41,7 @@ struct CtcFrame {
 };
 
 struct CtcPlan {
+  double cycles;
   int threads;
   int64_t thread_doubles;  // The scratch memory of one thread.
 };
@@ -203,9 +203,8 @@ template <class T, class Label> T ctc_sample(const CtcShape& shape, const T* log
 }
 
 template <class T> void plan_ctc(const CtcShape& shape, CtcPlan& plan) {
-  const double cycles =
-      double(shape.frames) * shape.samples * (shape.classes + 10 * shape.longest());
-  plan.threads = threads_for(shape.samples, 5 * cycles);
+  plan.cycles = 5.0 * shape.frames * shape.samples * (shape.classes + 10 * shape.longest());
+  plan.threads = threads_for(shape.samples, plan.cycles);
   plan.thread_doubles = ceil_ratio(CtcAligner<T>::scratch_doubles(shape), 8) * 8;
   request_workspace((plan.threads * plan.thread_doubles + shape.samples) * sizeof(double));
 }
@@ -241,15 +240,16 @@ void ctc(const CtcShape& shape, const CtcPlan& plan, bool zero_infinity, const T
   double* const scratch = static_cast<double*>(workspace());
   int64_t* const starts = reinterpret_cast<int64_t*>(scratch + plan.threads * plan.thread_doubles);
   if (!locate_labels(shape, labels, input_lengths, label_lengths, starts)) return;
-#pragma omp parallel for schedule(guided) num_threads(plan.threads)
-  for (int64_t sample = 0; sample < shape.samples; sample++) {
-    const int64_t offset = sample * shape.classes;
-    const T loss = ctc_sample(shape, logits + offset, gradient + offset, input_lengths[sample],
-                              labels + starts[sample], label_lengths[sample],
-                              scales.as<T>()[scales.rank ? sample : 0],
-                              scratch + this_thread() * plan.thread_doubles);
-    losses[sample] = zero_infinity && loss == infinity() ? 0 : loss;
-  }
+  parallel_for(shape.samples, plan.cycles, [&](int64_t begin, int64_t end, int thread) {
+    for (int64_t sample = begin; sample < end; sample++) {
+      const int64_t offset = sample * shape.classes;
+      const T loss = ctc_sample(shape, logits + offset, gradient + offset, input_lengths[sample],
+                                labels + starts[sample], label_lengths[sample],
+                                scales.as<T>()[scales.rank ? sample : 0],
+                                scratch + thread * plan.thread_doubles);
+      losses[sample] = zero_infinity && loss == infinity() ? 0 : loss;
+    }
+  });
 }
 
 }  // namespace sg::nn

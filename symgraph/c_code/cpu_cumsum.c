@@ -2,11 +2,9 @@
 
 #section support_code
 
-#include "cpu_threads.h"
 #include "cumsum.h"
 
 namespace sg::cumsum {
-
 constexpr int64_t band_width = 256;  // Lines that lie side by side are walked together.
 
 template <class T> using Total = typename scalar::Accumulator<T>::Type;
@@ -43,21 +41,20 @@ void walk(const T* x, T* y, int64_t count, int64_t stride, int64_t width, Total<
 // Without `y`, fills `totals`. With it, each part starts from the entry before its own.
 template <class T> void walk_parts(const Lines& lines, const T* x, Total<T>* totals, T* y) {
   const int64_t parts = lines.parts(), bands = bands_in(lines);
-  [[maybe_unused]] const int threads =
-      nn::threads_for(lines.outer * parts * bands, 2.0 * lines.outer * lines.length * lines.inner);
-#pragma omp parallel for collapse(3) num_threads(threads)
-  for (int64_t slab = 0; slab < lines.outer; slab++)
-    for (int64_t part = 0; part < parts; part++)
-      for (int64_t band = 0; band < bands; band++) {
-        const int64_t first = band * band_width, start = lines.start_of(slab, part) + first;
-        const int64_t width = sizes::minimum(band_width, lines.inner - first);
-        const int64_t own = (slab * parts + part) * lines.inner + first;
-        Total<T> sums[band_width];
-        for (int64_t line = 0; line < width; line++)
-          sums[line] = y && part ? totals[own - lines.inner + line] : nothing<Total<T>>();
-        walk(x + start, y ? y + start : y, lines.count_in(part), lines.stride(), width, sums);
-        for (int64_t line = 0; !y && line < width; line++) totals[own + line] = sums[line];
-      }
+  const double cycles = 2.0 * lines.outer * lines.length * lines.inner;
+  parallel_for(lines.outer * parts * bands, cycles, [=](int64_t begin, int64_t end, int) {
+    for (int64_t task = begin; task < end; task++) {
+      const int64_t slab = task / bands / parts, part = task / bands % parts, band = task % bands;
+      const int64_t first = band * band_width, start = lines.start_of(slab, part) + first;
+      const int64_t width = sizes::minimum(band_width, lines.inner - first);
+      const int64_t own = (slab * parts + part) * lines.inner + first;
+      Total<T> sums[band_width];
+      for (int64_t line = 0; line < width; line++)
+        sums[line] = y && part ? totals[own - lines.inner + line] : nothing<Total<T>>();
+      walk(x + start, y ? y + start : y, lines.count_in(part), lines.stride(), width, sums);
+      for (int64_t line = 0; !y && line < width; line++) totals[own + line] = sums[line];
+    }
+  });
 }
 
 template <class T> void accumulate(const Lines& lines, const T* x, Total<T>* totals, T* y) {

@@ -2,22 +2,7 @@
 
 #section support_code
 
-#ifdef _OPENMP
-#include <omp.h>
-#endif
-
 namespace cpu_matmul {
-
-inline int64_t thread_count(double work) {
-#ifdef _OPENMP
-  constexpr double least_for_a_thread = 1 << 19;  // Multiplications.
-  const double useful = work / least_for_a_thread;
-  return useful < 1 ? 1 : useful < omp_get_max_threads() ? useful : omp_get_max_threads();
-#else
-  return 1;
-#endif
-}
-
 template <class T> int run(const sg::Array& a, const sg::Array& b, const sg::Array& c,
                            bool transpose_a, bool transpose_b, T scale) {
   if (c.size() == 0) return 0;
@@ -26,13 +11,15 @@ template <class T> int run(const sg::Array& a, const sg::Array& b, const sg::Arr
   if ((m | n | k) >> 31) return sg::error(sg::ValueError, "BLAS takes sizes below 2^31");
 
   // A product with a vector waits for memory, so each multiplication counts for more.
-  const int64_t threads = thread_count(double(c.size()) * k * (m == 1 || n == 1 ? 8 : 1));
+  const double cycles = double(c.size()) * k / (m == 1 || n == 1 ? 2 : 16);
+  const int64_t threads = sg::threads_for(c.size(), cycles);
   const int64_t bands = batch >= 4 * threads || batch % threads == 0 ? 1 : threads;
   const int64_t length = m >= n ? m : n, band = ((length + bands - 1) / bands + 7) / 8 * 8;
 
-#pragma omp parallel for collapse(2) if (threads > 1)
-  for (int64_t item = 0; item < batch; item++)
-    for (int64_t start = 0; start < length; start += band) {
+  const int64_t count = (length + band - 1) / band;
+  sg::parallel_for(batch * count, cycles, [&](int64_t begin, int64_t end, int) {
+    for (int64_t task = begin; task < end; task++) {
+      const int64_t item = task / count, start = task % count * band;
       const sg::Matrix<T> left{a.as<T>() + (a.rank > 2 ? item * m * k : 0), a.shape[a.rank - 1],
                                transpose_a};
       const sg::Matrix<T> right{b.as<T>() + (b.rank > 2 ? item * k * n : 0), b.shape[b.rank - 1],
@@ -43,6 +30,7 @@ template <class T> int run(const sg::Array& a, const sg::Array& b, const sg::Arr
         sg::gemm<T>(width, n, k, scale, left.from(start, 0), right, result + start * n, n);
       else sg::gemm<T>(m, width, k, scale, left, right.from(0, start), result + start, n);
     }
+  });
   return 0;
 }
 

@@ -2,27 +2,25 @@
 
 #section support_code
 
-#include "cpu_threads.h"
 #include "pool.h"
 
 namespace sg::nn {
-
 template <class Body> SG_INLINE void for_each_plane(const PoolShape& shape, Body body) {
   const Geometry& geometry = shape.geometry;
   const double cells = least(geometry.taps().volume(), geometry.in().volume());
   const double cycles = geometry.out().volume() * (cells + 4) + geometry.in().volume();
-  const int threads = threads_for(shape.planes, shape.planes * cycles);
-#pragma omp parallel for num_threads(threads)
-  for (int64_t plane = 0; plane < shape.planes; plane++) body(plane);
+  parallel_for(shape.planes, shape.planes * cycles, [&](int64_t begin, int64_t end, int) {
+    for (int64_t plane = begin; plane < end; plane++) body(plane);
+  });
 }
 
 constexpr int pool_lanes = 4;
 
 // `find_winner` for neighbouring windows at once, in the compiler's portable vectors. They must
 // lie inside the image along the row, and have fewer than 2^31 places.
-template <class T, class Place>
-SG_INLINE void find_winners(const Geometry& geometry, const T* image, Point<int64_t> at, T* pooled,
-                            Place* pooled_places) {
+template <class T, class Place> SG_INLINE void find_winners(const Geometry& geometry,
+                                                            const T* image, Point<int64_t> at,
+                                                            T* pooled, Place* pooled_places) {
   typedef T Values __attribute__((vector_size(pool_lanes * sizeof(T))));
   using Places = decltype(Values() < Values());
   Values best = {};

@@ -1,6 +1,6 @@
 // Matrix products on the CPU, for ops that list "blas" among their libraries.
 //
-// OpenBLAS is kept to one thread and given tiles by our OpenMP threads. A pool of its own would
+// OpenBLAS is kept to one thread and given tiles by our threads. A pool of its own would
 // fight both ours and that of NumPy's OpenBLAS for the cores.
 #pragma once
 

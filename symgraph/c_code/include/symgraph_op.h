@@ -66,6 +66,14 @@ struct Candidates {
   void* context;
 };
 
+// Work on the items from 0 to `count`. See `parallel_for`.
+struct Job {
+  int64_t count;
+  double cycles;
+  void (*work)(const void* context, int64_t begin, int64_t end, int thread);
+  const void* context;
+};
+
 // The runtime, as it serves the node that this thread is running. Use the functions below.
 struct Services {
   virtual void set_error(ErrorKind kind, const char* format, va_list values) = 0;
@@ -77,6 +85,10 @@ struct Services {
   virtual CUstream_st* stream() = 0;
   virtual int launch(const char* kernel, const Grid& grid, void** arguments) = 0;
   virtual Preparation prepare_fastest(const Candidates& candidates) = 0;
+  virtual int threads_for(int64_t, double) { return 1; }
+  virtual void run(const Job& job) {
+    if (job.count > 0) job.work(job.context, 0, job.count, 0);
+  }
 };
 inline Services* services;
 
@@ -99,6 +111,22 @@ inline void request_workspace(size_t bytes) { services->request_workspace(bytes)
 
 // In the step: that memory. Its contents are undefined, and do not outlive the node's step.
 inline void* workspace() { return services->workspace(); }
+
+// Calls `work(begin, end, thread)` for ranges that together hold each item below `count` once, on
+// as many of the CPU's threads as pay for a job of roughly so many `cycles`. Ranges differ from
+// call to call. `work` must not throw, and of the functions here it may use only this one and the
+// next.
+template <class Work> void parallel_for(int64_t count, double cycles, const Work& work) {
+  const auto call = [](const void* context, int64_t begin, int64_t end, int thread) {
+    (*static_cast<const Work*>(context))(begin, end, thread);
+  };
+  services->run({count, cycles, call, &work});
+}
+
+// `thread` is below this number, by which a plan can size each thread's scratch memory.
+inline int threads_for(int64_t count, double cycles) {
+  return services->threads_for(count, cycles);
+}
 
 // In `init_code_plan`, on a GPU: sets the plan up for the fastest of `count` ways to run the node.
 // `prepare(i)` sets it up for way i, workspace included. For a node's first sizes, each way is

@@ -12,12 +12,20 @@
 
 #include "arena.h"
 #include "errors.h"
+#include "thread_pool.h"
 
 namespace sg {
 
 class Device {
  public:
   static constexpr bool is_gpu = false;
+
+  struct Services : sg::Services {
+    int threads_for(int64_t count, double cycles) override {
+      return ThreadPool::get().threads_for(count, cycles);
+    }
+    void run(const Job& job) override { ThreadPool::get().run(job); }
+  };
 
   // Held while a thread works with the device. The CPU needs nothing.
   struct Use {

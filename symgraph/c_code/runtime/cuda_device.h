@@ -14,6 +14,7 @@ namespace sg {
 class Device {
  public:
   static constexpr bool is_gpu = true;
+  using Services = sg::Services;
 
   // Makes the device current for this thread.
   class Current {

@@ -214,7 +214,7 @@ class Instance {
   };
   static inline thread_local Context* context_ = nullptr;
 
-  struct ContextServices : Services {
+  struct ContextServices : Device::Services {
     void set_error(ErrorKind kind, const char* format, va_list values) override {
       char text[2048];
       vsnprintf(text, sizeof text, format, values);
