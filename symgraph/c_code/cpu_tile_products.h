@@ -4,7 +4,7 @@
 // halves its speed on small products as long as those pages of its buffer are untouched.
 #pragma once
 
-#include "symgraph_common.h"
+#include "cpu_vectors.h"
 
 // Modules are built without fused multiply-adds. Like BLAS, these products use them.
 #ifdef __clang__
@@ -17,14 +17,6 @@
 #define SG_UNROLL _Pragma("GCC unroll 8")
 
 namespace sg::nn {
-
-#if defined(__AVX512F__)
-constexpr int vector_bytes = 64;
-#elif defined(__AVX__)
-constexpr int vector_bytes = 32;
-#else
-constexpr int vector_bytes = 16;
-#endif
 
 // A tile's rows are aligned to vectors, `stride` apart, and padded to a multiple of `panel`.
 template <class T> struct TileProducts {
@@ -67,9 +59,9 @@ template <class T> struct TileProducts {
 
  private:
   // One panel of `Rows` rows, summed in registers.
-  template <int Rows>
-  SG_FUSED_FUNCTION static void block(int64_t depth, const T* a, int64_t down, int64_t across,
-                                      const T* b, T* c, int64_t stride, bool accumulate) {
+  template <int Rows> SG_FUSED_FUNCTION static void block(int64_t depth, const T* a, int64_t down,
+                                                          int64_t across, const T* b, T* c,
+                                                          int64_t stride, bool accumulate) {
     SG_FUSED_BODY
     Vector low[Rows] = {}, high[Rows] = {};
     for (; depth; depth--, a += across, b += stride) {
@@ -87,9 +79,9 @@ template <class T> struct TileProducts {
   }
 
   // The dot products of `Rows` rows of `a` with up to three of `b`.
-  template <int Rows>
-  SG_FUSED_FUNCTION static void dots(int64_t b_rows, int64_t columns, const T* a, const T* b,
-                                     int64_t stride, T* c, int64_t c_stride, bool accumulate) {
+  template <int Rows> SG_FUSED_FUNCTION static void dots(int64_t b_rows, int64_t columns,
+                                                         const T* a, const T* b, int64_t stride,
+                                                         T* c, int64_t c_stride, bool accumulate) {
     SG_FUSED_BODY
     const T* b_row[] = {b, b + (b_rows > 1 ? stride : 0), b + (b_rows - 1) * stride};
     Vector sums[Rows][3] = {};
