@@ -14,6 +14,7 @@ from symgraph.compiler.layout import with_channels_last
 from symgraph.compiler.lower import DECOMPOSE, add_copies
 from symgraph.compiler.memory import place_buffers
 from symgraph.compiler.options import Options, Target
+from symgraph.compiler.pooling import specialize_pooling
 from symgraph.compiler.products import with_library_alternatives, with_small_products
 from symgraph.compiler.program import Program
 from symgraph.compiler.split import split_reductions
@@ -48,6 +49,7 @@ def scheduled(graph: FunctionGraph, options: Options, target: Target) -> Program
     graph = graph.with_roots(rewrite(graph.roots, rules))
     if target.is_gpu:
         graph = _arranged_for_gpu(graph, options)
+    graph = specialize_pooling(graph, target)
     graph = split_reductions(graph, target)
     graph = add_copies(graph, target, options)
     program = fuse(graph, target)

@@ -6,7 +6,7 @@ spatial axis. A gradient op then takes the spatial sizes of the image.
 
 import enum
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any, ClassVar, NamedTuple
 
@@ -93,18 +93,24 @@ class _Windows:
 
 
 @dataclass(frozen=True)
-class _Pooling(COp):
+class Pooling(COp):
     rank: int
     ceil_mode: bool
+    # On the CPU the compiler fills in the window, the stride and the padding: -1 where open.
+    known: tuple[int, ...] = field(default=(), kw_only=True)
 
     array_inputs = 1
     files: ClassVar = {"cpu": C_CODE / "cpu_pool.c", "cuda": C_CODE / "dnn_pool.c"}
     capturable = True
     concurrent = True
 
+    @property
+    def fields(self) -> dict[str, Any]:
+        return {name: value for name, value in super().fields.items() if value != ()}
+
 
 @dataclass(frozen=True)
-class _Forward(_Pooling):
+class _Forward(Pooling):
     def _pooled(self, x: TensorType, settings: Sequence[TensorType]) -> TensorType:
         counts = [
             axis.windows(self.ceil_mode) for axis in _axes(x.shape[2:], size_values(settings))
@@ -126,7 +132,7 @@ class _Forward(_Pooling):
 
 
 @dataclass(frozen=True)
-class _Backward(_Pooling):
+class _Backward(Pooling):
     def infer(self, seed: TensorType, *rest: TensorType) -> TensorType:
         return TensorType([*seed.shape[:2], *size_values(rest[-self.rank :])], seed.dtype)
 

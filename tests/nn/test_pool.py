@@ -192,6 +192,21 @@ def test_first_and_second_derivatives(compile_each_way):
             assert_close(actual, wanted)
 
 
+def test_one_pass_finds_maxima_and_their_places():
+    image = np.random.default_rng(8).standard_normal((2, 3, 9, 11))
+    x, tensor = sg.tensor("x", image.shape, "float64"), torch.tensor(image, requires_grad=True)
+    y = sg.nn.max_pool(sg.nn.max_pool(x, 2), 2)
+    other = sg.nn.max_pool(x, 2, ceil_mode=True)
+    function = sg.compile([x], [y, sg.grad(sg.sum(y * y), x), other])
+    names = [step.name for step in function.profile(image).steps]
+    assert (names.count("ArgmaxPool"), names.count("Pool")) == (2, 1)
+    y = functional.max_pool2d(functional.max_pool2d(tensor, 2), 2)
+    other = functional.max_pool2d(tensor, 2, ceil_mode=True)
+    expected = [y, *torch.autograd.grad((y * y).sum(), tensor), other]
+    for actual, wanted in zip(function(image), expected, strict=True):
+        assert_close(actual, wanted)
+
+
 @pytest.fixture
 def unpooling(compile_each_way):
     x, seed = (sg.tensor(None, [None] * 4) for _ in range(2))

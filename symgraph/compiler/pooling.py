@@ -1,0 +1,46 @@
+"""Gives pooling its final form on the CPU. Rules cannot, since they replace a single output."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from symgraph.compiler.function_graph import FunctionGraph
+from symgraph.compiler.options import Target
+from symgraph.graph import Node, Variable, nodes_in_order, rebuild
+from symgraph.graph.types import size_values
+from symgraph.ops.pool import ArgmaxPool, Pool, Pooling, PoolMode
+
+
+def specialize_pooling(graph: FunctionGraph, target: Target) -> FunctionGraph:
+    if target.is_gpu:
+        return graph
+    roots = list(graph.roots)
+    while replacement := _repeated_maxima(roots):
+        roots = rebuild(roots, replacement)
+    return graph.with_roots(rebuild(roots, {}, _with_known_settings))
+
+
+def _repeated_maxima(roots: Sequence[Variable]) -> dict[Variable, Variable]:
+    """A replacement for one `Pool` whose maxima an `ArgmaxPool` finds as well."""
+    nodes = nodes_in_order(roots)
+    found = {
+        (node.op.ceil_mode, node.inputs): node.outputs[0]
+        for node in nodes
+        if isinstance(node.op, ArgmaxPool)
+    }
+    for node in nodes:
+        op = node.op
+        if (
+            isinstance(op, Pool)
+            and op.mode is PoolMode.MAX
+            and (op.ceil_mode, node.inputs) in found
+        ):
+            return {node.outputs[0]: found[op.ceil_mode, node.inputs]}
+    return {}
+
+
+def _with_known_settings(node: Node) -> Sequence[Variable]:
+    if not isinstance(node.op, Pooling):
+        return node.outputs
+    settings = size_values(size.type for size in node.sizes[: 3 * node.op.rank])
+    known = tuple(size if isinstance(size, int) else -1 for size in settings)
+    return Node(replace(node.op, known=known), node.inputs, node.origin).outputs
