@@ -1,17 +1,11 @@
 // The CPU as a device. cuda_device.h has the same members.
 #pragma once
 
-#include <pthread.h>
-
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
-#ifdef _OPENMP
-#include <omp.h>
-#endif
 
-#include "arena.h"
-#include "errors.h"
+#include "cpu_memory.h"
 #include "thread_pool.h"
 
 namespace sg {
@@ -37,19 +31,15 @@ class Device {
     return device;
   }
 
-  void* allocate(size_t bytes) {
-    // For a small result, aligning would be a large part of the call.
-    void* data = bytes < alignment ? malloc(bytes) : nullptr;
-    return data ? data : allocate_arena(bytes);
-  }
-  void release(void* data) { free(data); }
-  void* allocate_arena(size_t bytes) {
-    void* data = nullptr;
-    if (posix_memalign(&data, alignment, bytes ? bytes : 1)) throw out_of_memory(bytes, "the host");
-    return data;
-  }
+  void* allocate(size_t bytes) { return memory_.allocate(bytes); }
+  void release(void* data) { memory_.release(data); }
+  void* allocate_arena(size_t bytes) { return memory_.allocate_exactly(bytes); }
   bool extend_arena(void*, size_t) { return false; }
-  void release_arena(void* data) { free(data); }
+  // A function that closes or outgrows its arena is done with results of the old sizes too.
+  void release_arena(void* data) {
+    if (data) memory_.release_idle();
+    free(data);
+  }
   size_t held_bytes() { return 0; }
   size_t peak_bytes() { return 0; }
 
@@ -74,12 +64,9 @@ class Device {
   std::unordered_map<std::string, void*> resources;
 
  private:
-  Device() {
-#ifdef _OPENMP
-    // A child would wait for ever on OpenMP threads that it has not inherited.
-    pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
-#endif
-  }
+  Device() = default;
+
+  HostMemory memory_;
 };
 
 }  // namespace sg
