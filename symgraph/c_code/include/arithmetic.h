@@ -2,6 +2,9 @@
 #pragma once
 
 #include "symgraph_common.h"
+#ifndef __CUDACC_RTC__
+#include "exponentials.h"
+#endif
 
 namespace sg::scalar {
 
@@ -25,15 +28,18 @@ namespace sg::scalar {
 // clang-format off
 SG_UNARY(fabs) SG_UNARY(floor) SG_UNARY(ceil) SG_UNARY(trunc) SG_UNARY(rint) SG_UNARY(logb)
 SG_UNARY(sqrt) SG_UNARY(cbrt) SG_UNARY(erf) SG_UNARY(erfc)
-SG_UNARY(exp) SG_UNARY(exp2) SG_UNARY(expm1)
-SG_UNARY(log) SG_UNARY(log2) SG_UNARY(log10) SG_UNARY(log1p)
+SG_UNARY(exp2) SG_UNARY(log2) SG_UNARY(log10)
 SG_PERIODIC(sin) SG_PERIODIC(cos) SG_PERIODIC(tan) SG_UNARY(asin) SG_UNARY(acos) SG_UNARY(atan)
-SG_UNARY(sinh) SG_UNARY(cosh) SG_UNARY(tanh) SG_UNARY(asinh) SG_UNARY(acosh) SG_UNARY(atanh)
+SG_UNARY(sinh) SG_UNARY(cosh) SG_UNARY(asinh) SG_UNARY(acosh) SG_UNARY(atanh)
 SG_BINARY(pow) SG_BINARY(fmod) SG_BINARY(atan2) SG_BINARY(hypot) SG_BINARY(copysign)
 SG_INLINE float fma(float a, float b, float c) { return SG_LIBM(fmaf)(a, b, c); }
 SG_INLINE double fma(double a, double b, double c) { return SG_LIBM(fma)(a, b, c); }
 SG_INLINE float ldexp(float x, float exponent) { return SG_LIBM(ldexpf)(x, int(exponent)); }
 SG_INLINE double ldexp(double x, double exponent) { return SG_LIBM(ldexp)(x, int(exponent)); }
+#ifdef __CUDACC_RTC__
+SG_UNARY(exp) SG_UNARY(expm1) SG_UNARY(log) SG_UNARY(log1p) SG_UNARY(tanh)
+template <class T> SG_INLINE T moderate_log1p(T x) { return log1p(x); }
+#endif
 // clang-format on
 
 template <class T> constexpr bool is_float = T(0.5) != T(0) && T(0.5) != T(1);
@@ -145,15 +151,17 @@ template <class T> SG_INLINE T sigmoid(T x) {
   const T small = exp(-fabs(x));
   return (x >= 0 ? 1 : small) / (1 + small);
 }
-template <class T> SG_INLINE T softplus(T x) { return (x > 0 ? x : 0) + log1p(exp(-fabs(x))); }
+template <class T> SG_INLINE T softplus(T x) {
+  return (x > 0 ? x : 0) + moderate_log1p(exp(-fabs(x)));
+}
 
 // Equal infinities are 0 apart, not NaN.
 template <class T> SG_INLINE T gap(T a, T b) { return a == b ? 0 : fabs(a - b); }
 template <class T> SG_INLINE T logaddexp(T a, T b) {
-  return maximum(a, b) + log1p(exp(-gap(a, b)));
+  return maximum(a, b) + moderate_log1p(exp(-gap(a, b)));
 }
 template <class T> SG_INLINE T logaddexp2(T a, T b) {
-  return maximum(a, b) + multiply(log1p(exp2(-gap(a, b))), T(1.4426950408889634));
+  return maximum(a, b) + multiply(moderate_log1p(exp2(-gap(a, b))), T(1.4426950408889634));
 }
 
 SG_INLINE void fail(FaultRecord* record, int64_t id, int64_t a, int64_t b) {
