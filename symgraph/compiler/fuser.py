@@ -36,6 +36,7 @@ _NEIGHBOURS = 4  # How many earlier readers of a buffer a piece tries to join.
 # Compilers slow down on longer bodies, and a GPU kernel takes a limited number of parameters.
 _MOST_INSTRUCTIONS = 400
 _MOST_FOLDS = 128  # Each takes up to 256 bytes of the 48 KB that a GPU's block shares.
+_MOST_TALLIES = 4  # On the CPU, where each takes up to 64 KB of the stack.
 
 
 class Context:
@@ -213,14 +214,16 @@ class Fuser:
         first, second = earlier.work, later.work
         if not isinstance(first, Group) or not isinstance(second, Group) or first is second:
             return
+        is_gpu = self.context.target.is_gpu
         # Labels that were checked only as the losses are summed would come late for the gradient.
-        if first.can_fault and second.nest != first.nest == Nest(second.nest.extents):
+        if is_gpu and first.can_fault and second.nest != first.nest == Nest(second.nest.extents):
             return
         if (
             earlier.stage == later.stage
             and len(first.numbers) + len(second.numbers) <= _MOST_INSTRUCTIONS
             and first.fold_count + second.fold_count <= _MOST_FOLDS
-            and (nest := first.nest.united(second.nest, self.context.target))
+            and (nest := first.nest.united(second.nest))
+            and (is_gpu or not nest.tallies or first.splits + second.splits <= _MOST_TALLIES)
             and (between := later.needs_after(earlier)) is not None
             and (group := first.extended(nest, second.pieces))
         ):

@@ -89,7 +89,7 @@ def _map(kernel: Kernel) -> Schedule:
         return Schedule(Skeleton.MAP, kernel)
     *outer, inner = kernel.axes
     is_large = _elements(kernel) >= 4 * _BUSY_THREADS
-    crossed = [axis for axis in outer if is_large and _is_transposed(kernel, axis, inner)]
+    crossed = [axis for axis in outer if is_large and kernel.is_transposed(axis, inner)]
     blocked = _blocked(kernel, [inner, *crossed[-1:]])
     if blocked.axes == kernel.axes and is_large:
         blocked = _with_loads_in_flight(kernel, list(kernel.axes))
@@ -193,16 +193,7 @@ def _vector_width(kernel: Kernel, axis: int, most: int) -> int:
 
 
 def _dense_along(kernel: Kernel, axis: int) -> list[Load | Store]:
-    """The accesses that step to the next element with the counter of `axis`."""
-    return [
-        access
-        for access in kernel.accesses
-        if Counter(axis) not in sizes.symbols(access.offset - counter(axis))
-    ]
-
-
-def _is_transposed(kernel: Kernel, axis: int, inner: int) -> bool:
-    return any(Counter(inner) in sizes.symbols(a.offset) for a in _dense_along(kernel, axis))
+    return [access for access in kernel.accesses if access.is_dense(axis)]
 
 
 def _period(kernel: Kernel, axis: int) -> int:

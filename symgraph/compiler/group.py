@@ -50,6 +50,10 @@ class Group(Body):
     def fold_count(self) -> int:
         return sum(isinstance(instruction, Fold) for instruction in self.numbers)
 
+    @property
+    def splits(self) -> int:
+        return sum(piece.parts is not None for piece in self.pieces)
+
     def extended(self, nest: Nest, pieces: Sequence[Piece]) -> "Group | None":
         """The group with more pieces, if they need only what their own iteration computes."""
         if (nest.extents, nest.tallies) != (self.nest.extents, self.nest.tallies):

@@ -75,7 +75,7 @@ class _Tables:
             "kind": "launch",
             "name": self.kernels.setdefault(source.text, f"kernel_{len(self.kernels)}"),
             "parameters": [self._parameter(parameter) for parameter in source.parameters],
-            "grid": self.sizes.numbers(source.grid),
+            "grid": ", ".join(str(self.sizes.number(n, planned=is_gpu)) for n in source.grid),
         }
 
     def _parameter(self, parameter: Parameter) -> tuple[str, int]:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from symgraph.compiler.options import Target
 from symgraph.graph import Shape, Size
 from symgraph.graph.sizes import product
 from symgraph.loops.body import Piece
 from symgraph.loops.index import Index, counter
 
-# The lengths of the rows that a GPU can hold in registers beside a tally for each element.
+# The lengths of the rows that fit, beside a tally for each element, in a GPU's registers or a
+# CPU's cache.
 _TALLIED_LENGTHS = range(256, 8192 + 1)
 MOST_PRODUCTS = 4  # In one kernel. Each needs shared memory.
 
@@ -58,7 +58,7 @@ class Nest:
         counters = dict(zip(axes, map(counter, loops), strict=True))
         return tuple(counters.get(axis, 0) for axis in range(len(piece.shape)))
 
-    def united(self, other: Nest, target: Target) -> Nest | None:
+    def united(self, other: Nest) -> Nest | None:
         if self.colliding is not None or other.colliding is not None:
             return None
         if products := self.products + other.products:
@@ -78,7 +78,7 @@ class Nest:
                 or (nest.split and (nest.split, nest.parts) != (both.split, both.parts))
             ):
                 return None
-        return both if not both.tallies or (target.is_gpu and both._can_tally()) else None
+        return both if not both.tallies or both._can_tally() else None
 
     def _can_tally(self) -> bool:
         length = product(self.extents[len(self.split) :])

@@ -13,6 +13,7 @@ from symgraph.ops.reduce import PartialReduce, Reduce
 from symgraph.ops.sizes import size_variable
 
 _NARROW = 256  # Fewer columns than this do not fill a GPU's block.
+_CPU_PARTS = 64  # Enough tasks for any number of threads, on which the result must not depend.
 
 
 def split_reductions(graph: FunctionGraph, target: Target) -> FunctionGraph:
@@ -46,7 +47,7 @@ def _of_rows(rows: Size, length: Size, target: Target) -> Size:
         is_long = target.is_gpu and isinstance(length, int) and length >= 1 << 18
         return _parts(length, 4096, ceil_divide(1024, maximum(rows, 1))) if is_long else 1
     if not target.is_gpu:
-        return _parts(length, 16384, ceil_divide(16, max(rows, 1)))
+        return _parts(length, 16384, ceil_divide(_CPU_PARTS, max(rows, 1)))
     # A block that has a row to itself can hold it, so rows are split only if they are very few.
     is_held = isinstance(length, int) and length <= (32768 if rows >= 16 else 16384)
     return 1 if rows >= 256 or is_held else _parts(length, 4096, ceil_divide(1024, max(rows, 1)))
@@ -54,7 +55,8 @@ def _of_rows(rows: Size, length: Size, target: Target) -> Size:
 
 def _of_columns(columns: Size, length: Size, target: Target) -> Size:
     if not target.is_gpu:
-        return _parts(length, 512, ceil_divide(8192, maximum(columns, 1)))
+        enough = minimum(ceil_divide(1 << 19, maximum(columns, 1)), _CPU_PARTS)
+        return _parts(minimum(length // 32, length * columns // 65536), 1, enough)
     if isinstance(columns, int) and isinstance(length, int) and length <= 512:
         return 1  # The lanes of a block share it.
     if isinstance(columns, int) and _is_narrow(columns):

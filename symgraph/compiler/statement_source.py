@@ -9,7 +9,16 @@ import numpy as np
 from symgraph.compiler.c_text import c_number, c_type
 from symgraph.graph import Size, dtypes, sizes
 from symgraph.graph.sizes import Atom, Call, Expr
-from symgraph.loops.index import PART, Counter, Loaded, Turn, is_known_on_host, without_constant
+from symgraph.loops.index import (
+    OWN_ROW,
+    PART,
+    TASK,
+    Counter,
+    Loaded,
+    Turn,
+    is_known_on_host,
+    without_constant,
+)
 from symgraph.loops.instructions import (
     Buffer,
     Compute,
@@ -34,6 +43,7 @@ from symgraph.loops.sweeps import Sweep
 NAME = "SG_KERNEL_NAME"  # Stands for the name, so that equal kernels have equal text.
 FAULT_RECORD = "faults"
 RESIDENT_BLOCKS = "resident"  # How many of the kernel's blocks the GPU runs at a time.
+_COUNTER_NAMES = {PART.axis: "part", TASK.axis: "task", OWN_ROW.axis: "own_row"}
 
 Parameter = Buffer | Expr | Turn | Fault | str
 
@@ -42,7 +52,7 @@ Parameter = Buffer | Expr | Turn | Fault | str
 class KernelSource:
     text: str
     parameters: list[Parameter]
-    grid: tuple[Size, Size, Size] = (0, 0, 0)  # Blocks, and threads along x and y, on a GPU.
+    grid: tuple[Size, Size, Size]  # That of `sg::Launch`.
 
 
 class Signature:
@@ -67,13 +77,12 @@ class Signature:
 
 
 class Printer:
-    """`total` is how a fold's variable is read. With `atomic`, other threads combine too."""
+    """With `atomic`, other threads combine into the same elements too."""
 
-    def __init__(
-        self, kernel: Kernel, signature: Signature, *, total: str = "{}", atomic: bool = False
-    ) -> None:
-        self._kernel, self._signature = kernel, signature
-        self._total, self._atomic = total, atomic
+    total_suffix = tally_suffix = ""  # Subscripts, where folds or tallies are kept in arrays.
+
+    def __init__(self, kernel: Kernel, signature: Signature, *, atomic: bool = False) -> None:
+        self._kernel, self._signature, self._atomic = kernel, signature, atomic
         self._values = {ref: f"v{n}" for n, ref in enumerate(kernel.live)}
         tallies = (effect for effect in kernel.effects if isinstance(effect, Tally))
         self._tallies = {tally: f"tally{n}" for n, tally in enumerate(tallies)}
@@ -91,10 +100,10 @@ class Printer:
         if isinstance(atom, Loaded):
             return self._values[atom.instruction]
         assert isinstance(atom, Counter)
-        return "part" if atom == PART else self.counter(atom.axis)
+        return self.counter(atom.axis)
 
     def counter(self, axis: int) -> str:
-        return f"i{list(self._kernel.axes).index(axis)}"
+        return _COUNTER_NAMES.get(axis) or f"i{list(self._kernel.axes).index(axis)}"
 
     def loops(self, axes: Container[int]) -> list[tuple[str, str]]:
         """The counter and the extent of each loop."""
@@ -104,7 +113,7 @@ class Printer:
         return {
             "before": self.definitions(sweep.before),
             "body": self.definitions(sweep.body),
-            "folds": [self._fold(ref, fold) for ref, fold in sweep.folds.items()],
+            "folds": [self.fold(ref, fold) for ref, fold in sweep.folds.items()],
             "effects": [self.effect(effect) for effect in sweep.effects],
         }
 
@@ -114,7 +123,9 @@ class Printer:
             {
                 "name": name,
                 "combiner": _combiner(tally),
-                "store": self._if(tally.guards, f"{self._element(tally)} = {name};"),
+                "store": self._if(
+                    tally.guards, f"{self.element(tally)} = {name}{self.tally_suffix};"
+                ),
             }
             for tally, name in self._tallies.items()
         ]
@@ -137,7 +148,7 @@ class Printer:
     def _if(self, guards: tuple[Size, ...], statement: str) -> str:
         return f"if ({self._test(guards)}) {statement}" if guards else statement
 
-    def _element(self, access: Load | Store, width: int = 1) -> str:
+    def element(self, access: Load | Store, width: int = 1) -> str:
         element = f"{self._signature.name(access.buffer, 'b')}[{self.index(access.offset)}]"
         return element if width == 1 else f"vector_at<{width}>({element})"
 
@@ -151,7 +162,7 @@ class Printer:
             case Holds(guards=guards):
                 return self._test(guards)
             case Load(guards=guards, width=width):
-                element, zero = self._element(instruction, width), f"{_type(instruction)}()"
+                element, zero = self.element(instruction, width), f"{_type(instruction)}()"
                 return f"{self._test(guards)} ? {element} : {zero}" if guards else element
             case Element(vector=vector, position=position):
                 return f"{self._values[vector]}.at[{position}]"
@@ -160,7 +171,7 @@ class Printer:
                 return f"product{number}.at[{without_constant(column)[1]}]"
             case Compute(code=code, arguments=arguments):
                 return code.format(*map(self._operand, arguments), T=c_type(dtypes.widened(dtype)))
-        return self._total.format(f"total_{self._values[ref]}")
+        return f"total_{self._values[ref]}{self.total_suffix}"
 
     def effect(self, effect: Effect) -> str:
         values = [self._values[ref] for ref in effect.values]
@@ -169,9 +180,9 @@ class Printer:
             failure = f"if (!{values[0]}) fail({', '.join((*names, *values[1:]))});"
             return self._if(effect.guards, failure)
         if isinstance(effect, Tally):
-            name = self._tallies[effect]
+            name = self._tallies[effect] + self.tally_suffix
             return f"{name} = {_combiner(effect)}::combine({name}, {values[0]});"
-        element = self._element(effect, len(values))
+        element = self.element(effect, len(values))
         if effect.combiner is None:
             value = f"{{{{{', '.join(values)}}}}}" if effect.following else values[0]
             return self._if(effect.guards, f"{element} = {value};")
@@ -181,11 +192,10 @@ class Printer:
             merge = f"{element} = {_combiner(effect)}::combine({element}, {values[0]});"
         return self._if(effect.guards, merge)
 
-    def _fold(self, ref: Ref, fold: Fold) -> dict[str, str]:
+    def fold(self, ref: Ref, fold: Fold) -> dict[str, str]:
         return {
             "name": f"total_{self._values[ref]}",
             "combiner": f"{fold.combiner}<{c_type(fold.dtype)}>",
-            "reduction": "+" if fold.combiner == "Sum" else fold.combiner.lower(),
             "value": self._values[fold.value],
         }
 

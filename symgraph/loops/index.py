@@ -32,6 +32,8 @@ class Turn(Atom):
 
 
 PART = Counter(-1)  # Which share of a split reduction is being computed.
+TASK = Counter(-2)  # On the CPU: which block of the loops a thread is computing.
+OWN_ROW = Counter(-3)  # On the CPU: the number of a row that no other thread has as its own.
 
 
 def counter(axis: int) -> Expr:

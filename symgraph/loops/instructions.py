@@ -9,7 +9,7 @@ import numpy as np
 
 from symgraph.graph import Node, Origin, sizes
 from symgraph.graph.sizes import Shape, Size
-from symgraph.loops.index import Loaded
+from symgraph.loops.index import Counter, Loaded, counter
 
 Ref = int  # The number of an instruction in its body.
 
@@ -85,8 +85,16 @@ class Holds(Instruction):
         return replace(self, guards=tuple(map(change, self.guards)))
 
 
+class Access:
+    offset: Size
+
+    def is_dense(self, axis: int) -> bool:
+        """Whether it steps to the next element with the counter of `axis`."""
+        return Counter(axis) not in sizes.symbols(self.offset - counter(axis))
+
+
 @dataclass(frozen=True)
-class Load(Instruction):
+class Load(Instruction, Access):
     """An element of a buffer; zero, without touching memory, if any of `guards` is negative."""
 
     buffer: Buffer
@@ -166,7 +174,7 @@ class Fold(Instruction):
 
 
 @dataclass(frozen=True)
-class Store(Statement):
+class Store(Statement, Access):
     """Writes `value`, or with a `combiner` merges it into what is there, if `guards` hold."""
 
     buffer: Buffer

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from symgraph.graph import Origin, sizes
 from symgraph.graph.sizes import Shape, Size, Substitution
-from symgraph.loops.index import Counter, counter
+from symgraph.loops.index import Counter, counter, ravel
 from symgraph.loops.instructions import (
     Buffer,
     Effect,
@@ -56,6 +56,20 @@ class Kernel:
     def is_column(self) -> bool:
         """Whether neighbours in memory belong to different rows."""
         return bool(self.reduced) and list(self.axes)[-1] not in self.reduced
+
+    @property
+    def is_row(self) -> bool:
+        return bool(self.reduced) and not self.is_column
+
+    @property
+    def place_in_row(self) -> Size:
+        along = [counter(axis) for axis in self.axes if axis in self.reduced]
+        return ravel(along, self.extents(self.reduced))
+
+    def is_transposed(self, axis: int, inner: int) -> bool:
+        """Whether some access is dense along `axis`, and jumps along `inner`."""
+        dense = (access for access in self.accesses if access.is_dense(axis))
+        return any(Counter(inner) in sizes.symbols(access.offset) for access in dense)
 
     def extents(self, axes: Iterable[int]) -> Shape:
         return tuple(self.axes[axis] for axis in self.axes if axis in axes)

@@ -9,6 +9,8 @@ import enum
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 
+from symgraph.graph.sizes import product
+from symgraph.loops.index import OWN_ROW, counter
 from symgraph.loops.instructions import (
     Buffer,
     Compute,
@@ -138,11 +140,20 @@ class Sweeps:
 def without_unread_stores(kernel: Kernel, wanted: Container[Buffer], *, reload: bool) -> Kernel:
     """Drop the stores that neither a later step nor a later sweep of the kernel reads."""
     reloaded = Sweeps(kernel, Keep.NOTHING, reload=reload).reloaded if kernel.reduced else set()
-    effects = tuple(
-        effect
-        for effect in kernel.effects
-        if not isinstance(effect, Store) or effect.buffer in wanted or effect.buffer in reloaded
-    )
-    rest = replace(kernel, effects=effects)
+    effects: list[Effect] = []
+    for effect in kernel.effects:
+        if not isinstance(effect, Store) or effect.buffer in wanted:
+            effects.append(effect)
+        elif effect.buffer in reloaded:
+            effects.append(_kept_in_cache(kernel, effect))
+    rest = replace(kernel, effects=tuple(effects))
     # The parts of tallies take whole rows. With no tally left, they would split each row instead.
     return replace(rest, parts=None) if kernel.tallies and not rest.tallies else rest
+
+
+def _kept_in_cache(kernel: Kernel, store: Store) -> Store:
+    """A store that only later sweeps read. Each thread uses one row of its buffer for all rows."""
+    if not kernel.is_row or sum(other.buffer is store.buffer for other in kernel.stores) > 1:
+        return store
+    length = product(kernel.extents(kernel.reduced))
+    return replace(store, offset=counter(OWN_ROW.axis) * length + kernel.place_in_row)

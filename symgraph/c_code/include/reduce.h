@@ -79,20 +79,4 @@ template <class T> struct Minimum {
   static SG_INLINE Total combine(Total a, Total b) { return minimum(a, b); }
 };
 
-#ifndef __CUDACC_RTC__
-
-// clang-format off
-#define SG_PRAGMA(text) _Pragma(#text)
-#define SG_REDUCTION(name, Combiner, T)                                                    \
-  SG_PRAGMA(omp declare reduction(name : T : omp_out = Combiner<T>::combine(omp_out, omp_in)) \
-            initializer(omp_priv = Combiner<T>::identity()))
-#define SG_REDUCTIONS(T) \
-  SG_REDUCTION(product, Product, T) SG_REDUCTION(maximum, Maximum, T) SG_REDUCTION(minimum, Minimum, T)
-SG_REDUCTIONS(bool) SG_REDUCTIONS(float) SG_REDUCTIONS(double)
-SG_REDUCTIONS(int8_t) SG_REDUCTIONS(int16_t) SG_REDUCTIONS(int32_t) SG_REDUCTIONS(int64_t)
-SG_REDUCTIONS(uint8_t) SG_REDUCTIONS(uint16_t) SG_REDUCTIONS(uint32_t) SG_REDUCTIONS(uint64_t)
-// clang-format on
-
-#endif
-
 }  // namespace sg::scalar

@@ -42,9 +42,11 @@ union Slot {
 };
 
 struct Launch {
-  void (*on_host)(const Slot*);
+  decltype(Job::work) on_host;  // Its context is the slots.
   const char* on_device;
-  SizeRef grid[3];  // Blocks, and threads along x and y.
+  // On a GPU: blocks, and threads along x and y. On the CPU: tasks, elements, and the operations
+  // for each element.
+  SizeRef grid[3];
   List<Parameter> parameters;
 };
 

@@ -35,6 +35,8 @@ class Runner : public Backend {
   }
 
  private:
+  static constexpr double operations_in_a_cycle = 8;
+
   void run_step(StageSteps& steps, int number) {
     const Step& step = instance_.step(number);
     if (step.op) {
@@ -43,7 +45,9 @@ class Runner : public Backend {
       slots_.clear();
       for (const Parameter& parameter : step.launch->parameters)
         slots_.push_back(instance_.value_of(parameter));
-      step.launch->on_host(slots_.data());
+      const auto grid = [&](int axis) { return instance_.frame.sizes[step.launch->grid[axis]]; };
+      const double cycles = double(grid(1)) * grid(2) / operations_in_a_cycle;
+      ThreadPool::get().run({grid(0), cycles, step.launch->on_host, slots_.data()});
     }
     instance_.statistics.launches++;
     if (faults_.id) throw fault_messages.error_for(faults_);

@@ -1,13 +1,15 @@
 %% Parts that the CPU's skeletons share.
+%% A kernel is the `work` of a `Job`. Its braces and those of the loop over tasks stay open.
 % macro head(name, parameters)
-static void ${name}(const Slot* slots) {
+static void ${name}(const void* slots, int64_t first_task, int64_t end_task, int thread) {
 % for type, parameter in parameters
 % if "*" in type
-  ${type} ${parameter} = (${type})slots[${loop.index0}].pointer;
+  ${type} ${parameter} = (${type})((const Slot*)slots)[${loop.index0}].pointer;
 % else
-  const ${type} ${parameter} = slots[${loop.index0}].integer;
+  const ${type} ${parameter} = ((const Slot*)slots)[${loop.index0}].integer;
 % endif
 % endfor
+  for (int64_t task = first_task; task < end_task; task++) {
 % endmacro
 
 % macro statements(lines, depth)
@@ -18,35 +20,19 @@ ${"  " * depth}${line}
 
 %% Loops that share one body.
 % macro nest(loops, depth)
-% for counter, extent in loops
-${"  " * depth}for (int64_t ${counter} = 0; ${counter} < ${extent}; ${counter}++)
+% for counter, begin, end in loops
+${"  " * depth}for (int64_t ${counter} = ${begin}, ${counter}_end = ${end}; ${counter} < ${counter}_end; ${counter}++)
 % endfor
 % endmacro
 
-% macro threads(condition, depth)
-% if condition and depth
-#pragma omp parallel for collapse(${depth}) if (${condition})
+%% An innermost loop. Its checks come first and by themselves, so that the rest vectorizes.
+% macro innermost(span, checks, lines, depth, vectorize=True)
+% set counter, begin, end = span
+% for body in (checks, lines) if body
+% if vectorize and body is sameas lines
+#pragma omp simd
 % endif
-% endmacro
-
-%% The loops along a row. A part of a split reduction takes a share of the outermost.
-%% `pragma` goes before the innermost.
-% macro along_row(along, parts, pragma)
-% for counter, extent in along
-% if loop.last and pragma
-#pragma omp ${pragma}
-% endif
-% if loop.first and parts
-    for (int64_t ${counter} = begin; ${counter} < end; ${counter}++)
-% else
-    for (int64_t ${counter} = 0; ${counter} < ${extent}; ${counter}++)
-% endif
+${"  " * depth}for (int64_t ${counter} = ${begin}; ${counter} < ${end}; ${counter}++) {
+${statements(body, depth + 1)}${"  " * depth}}
 % endfor
-% endmacro
-
-% macro share(along, parts)
-% if parts
-    const int64_t begin = (${along[0][1]}) * part / (${parts});
-    const int64_t end = (${along[0][1]}) * (part + 1) / (${parts});
-% endif
 % endmacro

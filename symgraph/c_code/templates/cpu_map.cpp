@@ -1,14 +1,12 @@
-%% Each element by itself. Threads take the outer axes, or shares of the only one.
-% from "cpu_common.cpp" import head, nest, statements, threads
-${head(name, parameters)-}
-% if rows | length == 1 and threads_if
-#pragma omp parallel for ${"simd" if vectorize else ""} if (parallel : ${threads_if})
+%% Each element by itself. A task is a block of them.
+% from "cpu_common.cpp" import head, innermost, nest, statements
+${head(name, parameters)}${statements(positions, 2)}${nest(rows, 2)}    {
+% if across
+      const int64_t begin = ${across[1]}, end = ${across[2]};
+${innermost((across[0], "begin", "end"), closing.checks, closing.lines, 3, vectorize)-}
 % else
-${threads(threads_if, rows[:-1] | length)}${nest(rows[:-1], 1)-}
-% if vectorize
-#pragma omp simd
+${statements(closing.before + closing.lines, 3)-}
 % endif
-% endif
-${nest(rows[-1:], 1)}  {
-${statements(closing.before + closing.effects, 2)}  }
+    }
+  }
 }

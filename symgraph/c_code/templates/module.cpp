@@ -11,7 +11,7 @@ ${type} ${name}(${parameters}) noexcept __attribute__((simd("notinbranch")));
 % endif
 #include "gamma.h"
 #include "random.h"
-#include "reduce.h"
+#include "strips.h"
 #include "symgraph_module.h"
 % if is_gpu and splicer.nodes
 #include "symgraph_cuda.h"
