@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from symgraph.compiler import cache, nvidia, toolchain
+from symgraph.compiler import cache, nvidia, prebuilt, toolchain
 from symgraph.compiler.fingerprint import digest, module_fingerprint, own_sources, runtime_sources
 from symgraph.compiler.function_graph import FunctionGraph
+from symgraph.compiler.host_code import build_host_code
 from symgraph.compiler.memory import constant_data
-from symgraph.compiler.module_source import DEVICE_FILE, HOST_FILE, print_module
+from symgraph.compiler.module_source import DEVICE_FILE, print_module
 from symgraph.compiler.options import Options, Target
 from symgraph.compiler.passes import scheduled
 from symgraph.compiler.toolchain import Library
@@ -27,10 +28,11 @@ class Module:
     folder: Path
     runtime: Path
     arguments_on_host: frozenset[int]  # Those that are used as sizes.
+    has_openmp: bool
 
     @property
     def source(self) -> str:
-        files = [self.folder / name for name in (HOST_FILE, DEVICE_FILE)]
+        files = [*sorted(self.folder.glob("*.cpp")), self.folder / DEVICE_FILE]
         return "\n".join(file.read_text("utf-8", "replace") for file in files if file.exists())
 
 
@@ -47,12 +49,13 @@ def tuning_folder() -> Path:
 
 def build_runtime(device: str) -> Path:
     """The library with plans, the arena and capture, which all modules of a device kind share."""
+    if device == "cpu" and (installed := prebuilt.installed_runtime()):
+        return installed
     libraries = [_library("cudart")] if device == "cuda" else []
     libraries.append(Library("dl"))
     # A first start on a GPU waits for this build. -Og takes a third less time than -O1, and adds a
     # fraction of a microsecond to a call, which a launch dwarfs.
-    flags = ["-Og", "-DSG_CUDA"] if device == "cuda" else [*toolchain.PLAIN_FLAGS, "-fopenmp"]
-    flags.append("-pthread")
+    flags = ["-Og", "-DSG_CUDA", "-pthread"] if device == "cuda" else prebuilt.RUNTIME_FLAGS
     source = C_CODE / "runtime" / "runtime.cpp"
     return cached_library("libsymgraph.so", source, flags, [runtime_sources()], libraries)
 
@@ -71,8 +74,7 @@ def cached_library(
     def fill(folder: Path) -> None:
         toolchain.compile_large_library(source, folder / name, flags, libraries)
 
-    found = cache.find(key)
-    return (found[0] if found else cache.create(key, fill)) / name
+    return cache.provide(key, fill) / name
 
 
 def build_module(graph: FunctionGraph, options: Options, target: Target) -> Module:
@@ -81,7 +83,7 @@ def build_module(graph: FunctionGraph, options: Options, target: Target) -> Modu
         runtime = pool.submit(build_runtime, target.device)
         key, found = _look_up(digest([*tools, *module_fingerprint(graph, options, target)]))
         folder, notes = found or _build_entry(key, graph, options, target, pool)
-        return Module(folder, runtime.result(), frozenset(notes["on_host"]))
+        return Module(folder, runtime.result(), frozenset(notes["on_host"]), notes["has_openmp"])
 
 
 def _look_up(key: str) -> tuple[str, tuple[Path, Any] | None]:
@@ -105,21 +107,17 @@ def _build_entry(
     program = scheduled(graph, options, target)
     source = print_module(program, graph.origins, target, options)
     libraries = [_library(name) for name in source.libraries]
-    notes = {
+    notes: dict[str, Any] = {
         "libraries": {library.name: library.identity for library in libraries},
         "on_host": sorted(program.graph.scalars.values()),
     }
 
     def fill(folder: Path) -> Any:
         (folder / "constants.bin").write_bytes(constant_data(program))
-        (folder / HOST_FILE).write_text(source.host, "utf-8", "surrogateescape")
-        flags = toolchain.PLAIN_FLAGS if target.is_gpu else toolchain.NUMERIC_FLAGS
-        host = pool.submit(
-            toolchain.compile_library, Path(HOST_FILE), folder / "module.so", flags, libraries
-        )
+        host = pool.submit(build_host_code, folder, source.host, libraries)
         if source.device is not None and target.architecture is not None:
             _build_device_code(folder, source.device, target.architecture)
-        host.result()
+        notes["has_openmp"] = host.result()
         return notes
 
     return cache.create(key, fill), notes

@@ -62,6 +62,12 @@ def create(key: str, fill: Callable[[Path], Any]) -> Path:
     return root / key
 
 
+def provide(key: str, fill: Callable[[Path], Any]) -> Path:
+    """The entry's folder, which is made unless it exists."""
+    found = find(key)
+    return found[0] if found else create(key, fill)
+
+
 def _publish(draft: Path, key: str, scratch: Path) -> None:
     folder = cache_root() / key
     for attempt in range(4):

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from symgraph.compiler import prebuilt
 from symgraph.compiler.function_graph import FunctionGraph
 from symgraph.compiler.options import Options, Target
 from symgraph.compiler.passes import differentiated
 from symgraph.compiler.sections import with_local_headers
-from symgraph.graph import Constant, Op, Size, Variable, sizes
+from symgraph.graph import Constant, Size, Variable, sizes
 from symgraph.graph.sizes import Atom, Call
 from symgraph.ops.c_op import C_CODE, COp
 from symgraph.rewrites import RULES
@@ -37,14 +38,14 @@ def _contents(paths: Iterable[Path]) -> Iterator[Any]:
 
 @cache
 def runtime_sources() -> str:
-    return digest(_contents(sorted([*C_CODE.glob("include/*"), *C_CODE.glob("runtime/*")])))
+    return digest(_contents(prebuilt.runtime_sources()))
 
 
 @cache
 def own_sources() -> str:
     def files(folder: str | Path) -> Iterator[Any]:
         for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-            if entry.is_file():
+            if entry.is_file() and not entry.name.endswith(".so"):  # Those follow from the rest.
                 with open(entry, "rb", buffering=0) as file:
                     yield from (entry.name, file.read())
             elif entry.is_dir() and entry.name != "__pycache__":
@@ -59,22 +60,18 @@ def module_fingerprint(graph: FunctionGraph, options: Options, target: Target) -
     yield replace(options, workspace_limit=None)  # Only plans depend on that.
     yield list(RULES)
     yield from _structure(graph)
-    if any(not _is_ours(node.op) for node in graph.nodes):
+    if any(not node.op._is_built_in for node in graph.nodes):
         # What a user's Python code does is known only from its results, and a gradient may
         # bring in further ops with files of their own.
         expanded = differentiated(graph, options)
         yield from _structure(expanded)
         ops = [node.op for node in expanded.nodes]
         for op in {
-            op.identity: op for op in ops if isinstance(op, COp) and not _is_ours(op)
+            op.identity: op for op in ops if isinstance(op, COp) and not op._is_built_in
         }.values():
             yield op.main, op.capturable, op.array_inputs, op.libraries.get(target.device)
             yield op.concurrent, op.only_launches(options.kernels)
             yield from _contents(with_local_headers(op.section_files(target.device)))
-
-
-def _is_ours(op: Op) -> bool:
-    return type(op).__module__.startswith("symgraph.")
 
 
 def _structure(graph: FunctionGraph) -> Iterator[Any]:

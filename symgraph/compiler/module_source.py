@@ -4,16 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from symgraph.compiler import toolchain
 from symgraph.compiler.c_text import c_error, c_string, render, with_line_numbers
 from symgraph.compiler.cpu_source import print_for_cpu
 from symgraph.compiler.dependencies import flat_dependencies
+from symgraph.compiler.features import vector_functions
 from symgraph.compiler.gpu_source import print_for_gpu
+from symgraph.compiler.host_code import Unit
+from symgraph.compiler.kernel_sources import KernelSources
+from symgraph.compiler.op_code import OpCode, library_headers
 from symgraph.compiler.options import Options, Target
 from symgraph.compiler.program import OpCall, Operand, Place, Program, Repeat, Step, flattened
 from symgraph.compiler.size_table import SizeTable
-from symgraph.compiler.splice import Splicer
-from symgraph.compiler.statement_source import FAULT_RECORD, NAME, Parameter
-from symgraph.compiler.toolchain import vector_functions
+from symgraph.compiler.statement_source import FAULT_RECORD, KernelSource, Parameter
 from symgraph.graph import Origin, Shape
 from symgraph.graph.sizes import Expr, product
 from symgraph.graph.types import size_values
@@ -23,16 +26,12 @@ from symgraph.loops.kernel import Bundle, Kernel
 from symgraph.ops.c_op import COp
 
 HOST_FILE, DEVICE_FILE = "module.cpp", "kernels.cu"
-_LIBRARY_HEADERS = {
-    "blas": "symgraph_blas.h",
-    "cudnn": "symgraph_cudnn.h",
-    "cublasLt": "cublasLt.h",
-}
+_UNIT_LENGTH = 4000  # Of kernels that take a few times as long as starting the compiler does.
 
 
 @dataclass(frozen=True)
 class ModuleSource:
-    host: str
+    host: Sequence[Unit]
     device: str | None
     libraries: Sequence[str]
 
@@ -47,8 +46,9 @@ class _Tables:
         self.origins = {origin: number for number, origin in enumerate(origins)}
         self.buffers = {buffer: number for number, buffer in enumerate(program.placements)}
         self.sizes = SizeTable(program)
-        self.splicer = Splicer(target.device)
-        self.kernels: dict[str, str] = {}  # Text, and the name that it gets.
+        calls = (step for step in flattened(program.steps) if isinstance(step, OpCall))
+        self.ops = OpCode((call.node for call in calls), target.device)
+        self.kernels = KernelSources(self._print)
         self.faults: dict[Fault, int] = {}
 
     def step(self, step: Step, after: Sequence[int]) -> dict[str, Any]:
@@ -70,13 +70,18 @@ class _Tables:
         for member in members:  # Their extents must not overflow.
             self.sizes.number(product(member.axes.values()), planned=False)
         is_gpu = self.target.is_gpu
-        source = print_for_gpu(members, self.options) if is_gpu else print_for_cpu(*members)
+        name, source = self.kernels.add(members)
         return {
             "kind": "launch",
-            "name": self.kernels.setdefault(source.text, f"kernel_{len(self.kernels)}"),
+            "name": name,
             "parameters": [self._parameter(parameter) for parameter in source.parameters],
             "grid": ", ".join(str(self.sizes.number(n, planned=is_gpu)) for n in source.grid),
         }
+
+    def _print(self, members: Sequence[Kernel]) -> KernelSource:
+        if self.target.is_gpu:
+            return print_for_gpu(members, self.options)
+        return print_for_cpu(*members)
 
     def _parameter(self, parameter: Parameter) -> tuple[str, int]:
         if isinstance(parameter, Buffer):
@@ -91,11 +96,10 @@ class _Tables:
 
     def call(self, call: OpCall) -> dict[str, Any]:
         assert isinstance(call.node.op, COp)
-        node = self.splicer.add(call.node)
         return {
             "kind": "call",
-            "name": node.label,
-            "node": node,
+            "name": type(call.node.op).__name__,
+            "code": self.ops[call.node],
             "origin": self.origins[call.node.origin],
             "inputs": len(call.inputs),
             "operands": [self.operand(operand) for operand in (*call.inputs, *call.outputs)],
@@ -145,7 +149,7 @@ def print_module(
 ) -> ModuleSource:
     """`origins` are the user's operations, by whose position the module reports errors."""
     tables = _Tables(program, origins, target, options)
-    splicer = tables.splicer
+    splicer = tables.ops.main
     flat = list(flattened(program.steps))
     awaited = flat_dependencies(program.steps) if target.is_gpu else [[] for _ in flat]
     steps = list(map(tables.step, flat, awaited))
@@ -170,15 +174,21 @@ def print_module(
         }
         for number, stage in enumerate(program.stages)
     ]
-    shared = {
-        "kernels": [text.replace(NAME, name) for text, name in tables.kernels.items()],
-        "splicer": splicer,
-    }
-    host = render(
+    kernels, libraries = tables.kernels.texts, tables.ops.libraries
+    shares = [] if target.is_gpu else _shares(kernels)
+    own_kernels = {} if target.is_gpu or shares else kernels
+    is_numeric = not target.is_gpu and bool(own_kernels or splicer.nodes)
+    uses_cuda = target.is_gpu and bool(splicer.nodes)
+    headers = library_headers(libraries) if splicer.nodes else []
+    main = render(
         "module.cpp",
         is_gpu=target.is_gpu,
-        vector_functions=[] if target.is_gpu else vector_functions(),
-        headers=[_LIBRARY_HEADERS[name] for name in splicer.libraries if name in _LIBRARY_HEADERS],
+        vector_functions=vector_functions().values() if is_numeric else [],
+        headers=["symgraph_cuda.h"] * uses_cuda + headers,
+        own_kernels=own_kernels,
+        other_kernels=[name for share in shares for name in share],
+        declarations=tables.ops.declarations,
+        splicer=splicer,
         evaluation=tables.sizes.evaluation(tables.origins),
         sizes=tables.sizes.initial_values,
         arguments=[
@@ -189,17 +199,38 @@ def print_module(
             )
             for n, buffer in enumerate(program.arguments)
         ],
-        state=[tables.buffers[buffer] for buffer in program.state],
+        state_buffers=[tables.buffers[buffer] for buffer in program.state],
         results=results,
         buffers=buffers,
         steps=steps,
         stages=stages,
         faults=faults,
         can_fault=int(bool(tables.faults) or any(node.has_kernels for node in splicer.nodes)),
-        **shared,
     )
-    device = (
-        with_line_numbers(render("kernels.cu", **shared), DEVICE_FILE) if target.is_gpu else None
-    )
-    libraries = ["cudart"] * (target.is_gpu and bool(splicer.nodes)) + list(splicer.libraries)
-    return ModuleSource(with_line_numbers(host, HOST_FILE), device, libraries)
+    units = [
+        *tables.ops.units(),
+        *(_kernel_unit(number, share) for number, share in enumerate(shares)),
+        Unit(HOST_FILE, with_line_numbers(main, HOST_FILE), is_numeric),
+    ]
+    device = None
+    if target.is_gpu:
+        device = render("kernels.cu", kernels=list(kernels.values()), splicer=splicer)
+        device = with_line_numbers(device, DEVICE_FILE)
+    return ModuleSource(units, device, ["cudart"] * uses_cuda + libraries)
+
+
+def _shares(kernels: dict[str, str]) -> list[dict[str, str]]:
+    """The kernels, dealt out to as many units of their own as pay. There may be none."""
+    count = min(toolchain.processors(), sum(map(len, kernels.values())) // _UNIT_LENGTH)
+    shares: list[dict[str, str]] = [{} for _ in range(min(count, len(kernels)))]
+    lengths = [0] * len(shares)
+    for name in sorted(kernels, key=lambda name: -len(kernels[name])) if shares else ():
+        shortest = lengths.index(min(lengths))
+        shares[shortest][name] = kernels[name]
+        lengths[shortest] += len(kernels[name])
+    return shares
+
+
+def _kernel_unit(number: int, kernels: dict[str, str]) -> Unit:
+    text = render("kernel_unit.cpp", vector_functions=vector_functions().values(), kernels=kernels)
+    return Unit(f"kernels{number}.cpp", text, is_numeric=True)

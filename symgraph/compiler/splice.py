@@ -1,9 +1,10 @@
 """Prepares the sections of all nodes for one module: their macros, params and kernels."""
 
 import enum
+import itertools
 import numbers
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ from symgraph.compiler.sections import (
     Fragment,
     SectionFile,
     parse_sections,
+    read_text,
+    with_local_headers,
     without_comments,
 )
 from symgraph.graph import Node, dtypes
@@ -30,16 +33,18 @@ _KERNEL = re.compile(
     \s*(?P<name>\w+)\s*\((?P<parameters>(?:[^()]|\([^()]*\))*)\)\s*\{""",
     re.X,
 )
+HOOKS = ("init_code_struct", "cleanup_code_struct", "init_code_plan", "cleanup_code_plan", "step")
+_PER_NODE_DEFINITIONS = ("support_code_apply", "support_code_struct", "init_code_apply")
+_PER_COPY = re.compile(r"\b(?:APPLY_SPECIFIC|static|thread_local|__thread|__COUNTER__)\b")
 
 
 @dataclass(frozen=True)
 class SplicedNode:
-    """`sections` holds the text of each per-node section, within its macros."""
+    """The text of each per-node section within its macros, and the bodies of its `HOOKS`."""
 
     number: int
-    label: str
     sections: dict[str, str]
-    step: str
+    hooks: dict[str, str]
     has_kernels: bool
 
 
@@ -81,29 +86,72 @@ def _mentioned(macros: Macros, text: str) -> Macros:
     return {name: value for name, value in macros.items() if name.partition("(")[0] in words}
 
 
-class Splicer:
-    """Gathers, node by node, what the module templates print."""
+def signature(node: Node) -> Hashable:
+    """Equal for nodes whose sections differ in `APPLY_SPECIFIC` at most."""
+    return node.op.identity, _dtypes(node)
 
-    def __init__(self, device: str) -> None:
+
+def _dtypes(node: Node) -> Hashable:
+    return tuple(v.dtype for v in node.arrays), tuple(v.dtype for v in node.outputs)
+
+
+class Splicer:
+    """Gathers, node by node, what the templates print for one translation unit.
+
+    Equal nodes share their code if nothing can tell, or if the caller knows that it `is_stateless`.
+    """
+
+    def __init__(self, device: str, is_stateless: bool = False) -> None:
         self.device = device
         self.nodes: list[SplicedNode] = []
         self.libraries: dict[str, None] = {}
         self.params_types: dict[tuple[str, ...], str] = {}  # Members, and the struct's name.
         self.params: dict[tuple[str, str], str] = {}  # Type and values, and the object's name.
         self.kernel_sets: dict[Any, KernelSet] = {}
+        self._is_stateless = is_stateless
         self._files: dict[Path, SectionFile] = {}
+        self._can_tell_copies: dict[Path, bool] = {}
+        self._shared: dict[Any, SplicedNode] = {}
+        self._numbers = itertools.count()
 
     def once_per_file(self, section: str) -> str:
         return _located(fragment for file in self._files.values() for fragment in file[section])
 
-    def add(self, node: Node) -> SplicedNode:
-        op, number = node.op, len(self.nodes)
-        assert isinstance(op, COp)
-        paths = op.section_files(self.device)
-        self._files.update({p: parse_sections(p) for p in paths if p not in self._files})
-        fragments = {name: [f for p in paths for f in self._files[p][name]] for name in SECTIONS}
-        self.libraries.update(dict.fromkeys(op.libraries.get(self.device, ())))
+    def params_of(self, op: COp) -> str:
+        """The name of a constant with the op's fields."""
+        values = ", ".join(_param(op, name, value)[1] for name, value in op.fields.items())
+        key = self._params_type(op), values
+        return self.params.setdefault(key, f"sg_params{len(self.params)}")
 
+    def add(self, node: Node) -> SplicedNode:
+        op = node.op
+        assert isinstance(op, COp)
+        key: Any = signature(node)
+        if not self._has_constant_params(op):
+            key = type(op), op.main, self._params_type(op), _dtypes(node)
+        number = len(self.nodes) if self._is_stateless else next(self._numbers)
+        if key in self._shared:
+            return self._shared[key]
+        paths = op.section_files(self.device)
+        for path in paths:
+            if path not in self._files:
+                self._files[path] = parse_sections(path)
+                self._can_tell_copies[path] = _can_tell_copies(path, self._files[path])
+        self.libraries.update(dict.fromkeys(op.libraries.get(self.device, ())))
+        self.nodes.append(self._spliced(node, op, number, [self._files[path] for path in paths]))
+        if self._is_stateless or not any(self._can_tell_copies[path] for path in paths):
+            self._shared[key] = self.nodes[-1]
+        return self.nodes[-1]
+
+    def _has_constant_params(self, op: COp) -> bool:
+        return op._has_constant_params or not self._is_stateless
+
+    def _params_type(self, op: COp) -> str:
+        members = tuple(_param(op, name, value)[0] for name, value in op.fields.items())
+        return self.params_types.setdefault(members, f"sg_Params{len(self.params_types)}")
+
+    def _spliced(self, node: Node, op: COp, number: int, files: list[SectionFile]) -> SplicedNode:
+        fragments = {name: [f for file in files for f in file[name]] for name in SECTIONS}
         macros = self._fixed_macros(node, op, number)
         has_kernels = self.device == "cuda" and bool(fragments["kernels"])
         if has_kernels:
@@ -117,20 +165,21 @@ class Splicer:
         }
         for name in ("support_code_apply", "init_code_apply"):
             sections[name] = _within(macros, _located(fragments[name]))
-        step = _step(node, op, fragments, in_struct)
-        self.nodes.append(SplicedNode(number, type(op).__name__, sections, step, has_kernels))
-        return self.nodes[-1]
+        hooks = {hook: sections[hook] + "return 0;\n" for hook in HOOKS if sections.get(hook)}
+        hooks["step"] = _step(node, op, fragments, in_struct)
+        return SplicedNode(number, sections, hooks, has_kernels)
 
     def _fixed_macros(self, node: Node, op: COp, number: int) -> Macros:
-        fields = [_param(op, name, value) for name, value in op.fields.items()]
-        members, values = tuple(m for m, _ in fields), ", ".join(v for _, v in fields)
-        params_type = self.params_types.setdefault(members, f"sg_Params{len(self.params_types)}")
-        params = self.params.setdefault((params_type, values), f"sg_params{len(self.params)}")
+        params_type = self._params_type(op)
+        if self._has_constant_params(op):
+            params = f"(&{self.params_of(op)})"
+        else:
+            params = f"(static_cast<const {params_type}*>(sg_current.params))"
         macros = {
             "APPLY_SPECIFIC(name)": f"name##_node{number}",
             "FAIL": "return 1",
             "PARAMS_TYPE": params_type,
-            "PARAMS": f"(&{params})",
+            "PARAMS": params,
         }
         for role, variables in (("INPUT", node.arrays), ("OUTPUT", node.outputs)):
             for position, variable in enumerate(variables):
@@ -151,6 +200,12 @@ class Splicer:
             body = _within(used, include.sub("", text))
             self.kernel_sets[key] = KernelSet(namespace, include.findall(text), body, launchers)
         return self.kernel_sets[key]
+
+
+def _can_tell_copies(path: Path, file: SectionFile) -> bool:
+    """Whether a copy of the sections for each node might behave otherwise than a single one."""
+    texts = (without_comments(read_text(found)) for found in with_local_headers([path]))
+    return any(file[name] for name in _PER_NODE_DEFINITIONS) or any(map(_PER_COPY.search, texts))
 
 
 def _exported(fragment: Fragment, namespace: str, launchers: Macros) -> Fragment:

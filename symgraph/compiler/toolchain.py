@@ -7,7 +7,7 @@ import platform
 import shlex
 import shutil
 import subprocess
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -17,7 +17,7 @@ from symgraph.ops.c_op import C_CODE
 
 INCLUDE = C_CODE / "include"
 
-_COMMON = ("-std=c++17", "-shared", "-fPIC", "-pipe", "-fvisibility=hidden", "-Werror=return-type")
+_COMMON = ("-std=c++17", "-fPIC", "-pipe", "-fvisibility=hidden", "-Werror=return-type")
 _PARALLEL_FLAGS = ("-flto=auto", "--param=lto-min-partition=2000")
 PLAIN_FLAGS = ("-O1",)
 # None of these changes a value. Without contraction, an expression gives the same bits in every
@@ -25,17 +25,11 @@ PLAIN_FLAGS = ("-O1",)
 NUMERIC_FLAGS = (
     "-O3",
     "-mcpu=native" if platform.machine() == "aarch64" else "-march=native",
-    "-fopenmp",
     "-fno-math-errno",
     "-fno-trapping-math",
     "-ffp-contract=off",
 )
 
-_UNARY = "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh exp exp2 expm1 log log2 log10"
-_VECTOR_CANDIDATES = {
-    **dict.fromkeys((*_UNARY.split(), "log1p", "cbrt", "erf", "erfc"), 1),
-    **dict.fromkeys(("pow", "atan2", "hypot"), 2),
-}
 _LONGEST_REPORT = 30  # Lines of the compiler's output.
 
 
@@ -49,10 +43,10 @@ class Library:
 
     @property
     def flags(self) -> list[str]:
+        """For the linker."""
         if self.path is None:
             return [f"-l{self.name}"]
-        search = ["-Xlinker", "-rpath", "-Xlinker", str(self.path.parent)]
-        return [*(f"-I{folder}" for folder in self.includes), str(self.path), *search]
+        return [str(self.path), "-Xlinker", "-rpath", "-Xlinker", str(self.path.parent)]
 
     @property
     def identity(self) -> str:
@@ -103,19 +97,8 @@ def _processor() -> str:
     return "".join(described)
 
 
-@cache
-def vector_functions() -> list[tuple[str, str, str]]:
-    """The type, name and parameters of each function that glibc's libmvec has in vector form."""
-    try:
-        library = ctypes.CDLL("libmvec.so.1")
-    except OSError:
-        return []
-    return [
-        (type_, name + suffix, ", ".join([type_] * arity))
-        for name, arity in _VECTOR_CANDIDATES.items()
-        for type_, suffix, width in (("float", "f", 4), ("double", "", 2))
-        if hasattr(library, f"_ZGVbN{width}{'v' * arity}_{name}{suffix}")
-    ]
+def processor_has(flag: str) -> bool:
+    return flag in _processor().split()
 
 
 def load_library(path: Path, **settings: str) -> None:
@@ -144,13 +127,34 @@ def openblas() -> Library:
 
 
 def compile_library(
-    source: Path, output: Path, flags: Sequence[str], libraries: Iterable[Library]
+    source: Path, output: Path, flags: Sequence[str], libraries: Sequence[Library]
 ) -> None:
     """Build a shared library, or raise with the compiler's first errors."""
-    command = [*host_compiler(), *_COMMON, f"-I{INCLUDE}"]
-    command += ["-Wl,--no-undefined"] * (not any("sanitize" in word for word in command))
-    command += [*flags, str(source), "-o", output.name]
-    command += [flag for library in libraries for flag in library.flags]
+    link([source], output, [*_compiling(libraries), *flags], libraries)
+
+
+def compile_object(
+    source: Path, output: Path, flags: Sequence[str], libraries: Sequence[Library]
+) -> None:
+    _run([*_compiling(libraries), *flags, "-c", str(source)], output)
+
+
+def link(
+    inputs: Sequence[Path], output: Path, flags: Sequence[str], libraries: Sequence[Library]
+) -> None:
+    is_sanitized = any("sanitize" in word for word in host_compiler())
+    arguments = ["-shared", *["-Wl,--no-undefined"] * (not is_sanitized), *flags, *map(str, inputs)]
+    _run([*arguments, *(flag for library in libraries for flag in library.flags)], output)
+
+
+def _compiling(libraries: Sequence[Library]) -> list[str]:
+    folders = [INCLUDE, *(folder for library in libraries for folder in library.includes)]
+    return [*_COMMON, *(f"-I{folder}" for folder in folders)]
+
+
+def _run(arguments: Sequence[str], output: Path) -> None:
+    """Relative paths start at the folder of `output`."""
+    command = [*host_compiler(), *arguments, "-o", output.name]
     finished = subprocess.run(command, cwd=output.parent, capture_output=True)
     if finished.returncode:
         report = (finished.stderr + finished.stdout).decode(errors="replace")

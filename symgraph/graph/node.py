@@ -84,6 +84,10 @@ class Op:
         return Strength.WEAK if is_number else Strength.COUNT
 
     @property
+    def _is_built_in(self) -> bool:
+        return type(self).__module__.startswith("symgraph.")
+
+    @property
     def label(self) -> str:
         """The op's name in errors and printed graphs."""
         return _snake_case(type(self).__name__)

@@ -32,6 +32,9 @@ class COp(Op):
     capturable: ClassVar[bool] = False
     # Whether nodes share no device memory of their own, so that one may run beside another.
     concurrent: ClassVar[bool] = False
+    # False if a built-in op's sections for the CPU need `PARAMS` in no constant expression. All its
+    # nodes then share one compiled form, whatever their fields are.
+    _has_constant_params: ClassVar[bool] = True
 
     def only_launches(self, kernels: str) -> bool:
         """Whether a step on a GPU does nothing but launch kernels through `KERNEL`.

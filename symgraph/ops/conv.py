@@ -50,6 +50,7 @@ class Conv(COp):
     libraries: ClassVar = {"cuda": ["cudnn"]}
     capturable = True
     concurrent = True
+    _has_constant_params = False
 
     @property
     def files(self) -> Mapping[str, Paths]:  # type: ignore[override]

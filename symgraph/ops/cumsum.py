@@ -31,6 +31,7 @@ class Cumsum(COp):
     files: ClassVar = {"cpu": C_CODE / "cpu_cumsum.c", "cuda": C_CODE / "cuda_cumsum.c"}
     capturable = True
     concurrent = True
+    _has_constant_params = False
 
     def only_launches(self, kernels: str) -> bool:
         return True

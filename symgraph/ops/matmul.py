@@ -40,6 +40,7 @@ class MatMul(COp, Decomposable):
     libraries: ClassVar = {"cpu": ["blas"], "cuda": ["cublasLt"]}
     capturable = True
     concurrent = True
+    _has_constant_params = False
 
     @property
     def label(self) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 
 from symgraph.compiler.build import build_module, tuning_folder
 from symgraph.compiler.function_graph import FunctionGraph
+from symgraph.compiler.host_code import MODULE_LIBRARY
 from symgraph.compiler.options import KERNELS, Options
 from symgraph.compiler.workers import Workers
 from symgraph.graph import Variable
@@ -49,6 +50,8 @@ class Executable:
         self._graph, self._device = graph, device
         self._ffi = ffi = native.interface()
         self._runtime = device._runtime(self.module.runtime)
+        if self.module.has_openmp:
+            native.start_openmp(self.module.folder / MODULE_LIBRARY)
         self._handle = self._open(options)
 
         self._lock = threading.Lock()  # For these buffers.

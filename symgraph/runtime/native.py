@@ -3,6 +3,7 @@
 import functools
 import os
 import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -43,20 +44,24 @@ def interface() -> Any:
         # Unlike `emit_python_code`, this prints nothing.
         cffi.recompiler.make_py_source(parser, "interface", str(folder / "interface.py"))
 
-    found = cache.find(key)
     names: dict[str, Any] = {}
-    exec(((found[0] if found else cache.create(key, fill)) / "interface.py").read_text(), names)
+    exec((cache.provide(key, fill) / "interface.py").read_text(), names)
     return names["ffi"]
 
 
 @functools.cache
 def load_runtime(path: Path) -> Any:
-    # OpenMP's idle threads spin for milliseconds by default. Where they share cores with other
-    # work, that made each parallel loop wait for the scheduler, and a step four times as slow.
-    is_tuned = "OMP_WAIT_POLICY" in os.environ or "GOMP_SPINCOUNT" in os.environ
-    load_library(path, **({} if is_tuned else {"GOMP_SPINCOUNT": "5000"}))
     ffi = interface()
     return ffi.dlopen(str(path), ffi.RTLD_NOW | ffi.RTLD_LOCAL | ffi.RTLD_NODELETE)
+
+
+def start_openmp(module: Path) -> None:
+    """Load a module that brings OpenMP along, which reads its settings as it starts."""
+    # Its idle threads spin for milliseconds by default. Where they share cores with other work,
+    # that makes each parallel loop wait for the scheduler, and a step four times as slow.
+    if "OMP_WAIT_POLICY" not in os.environ and "GOMP_SPINCOUNT" not in os.environ:
+        with suppress(OSError):  # `sg_open` reports it.
+            load_library(module, GOMP_SPINCOUNT="5000")
 
 
 @functools.cache

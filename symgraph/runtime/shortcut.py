@@ -3,7 +3,6 @@
 import importlib.util
 import sysconfig
 import warnings
-import zlib
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -11,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
+from symgraph.compiler import prebuilt
 from symgraph.compiler.build import cached_library
-from symgraph.compiler.toolchain import INCLUDE
 
 _NAME = "symgraph.runtime._shortcut"
-_SOURCE = INCLUDE.parent / "python" / "shortcut.cpp"
 
 
 @cache
 def extension() -> Any:
     """The build that was installed if it is current, else one in the cache, else None."""
-    checksum = zlib.crc32(_SOURCE.read_bytes() + (INCLUDE / "symgraph.h").read_bytes())
+    sources = prebuilt.shortcut_sources()
+    checksum = prebuilt.checksum(sources)
     with suppress(ImportError):
         installed = importlib.import_module(_NAME)
         if checksum == installed.CHECKSUM:
@@ -33,7 +32,7 @@ def extension() -> Any:
     flags.append("-Wl,--unresolved-symbols=ignore-all")  # The interpreter has those of Python.
     versions = [sysconfig.get_config_var("SOABI"), np.__version__]
     try:
-        return _load(cached_library("_shortcut.so", _SOURCE, flags, versions))
+        return _load(cached_library("_shortcut.so", sources[0], flags, versions))
     except (RuntimeError, ImportError) as error:
         warnings.warn(f"each call will take some microseconds longer: {error}", stacklevel=1)
         return None

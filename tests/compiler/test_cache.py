@@ -46,7 +46,8 @@ def own_cache(tmp_path, monkeypatch):
     """A cache that holds no module, in a folder with an awkward name."""
     folder = tmp_path / 'mÿ ca\'che, "1": $x'
     shortcut.extension()
-    for entry in (build.build_runtime("cpu").parent, *cache.cache_root().glob("shortcut-*")):
+    build.build_runtime("cpu")
+    for entry in (*cache.cache_root().glob("runtime-*"), *cache.cache_root().glob("shortcut-*")):
         shutil.copytree(entry, folder / entry.name)
     monkeypatch.setenv("SYMGRAPH_CACHE_DIR", str(folder))
     return folder

@@ -55,6 +55,7 @@ struct Current {
   const Array* arrays;
   const int64_t* sizes;
   void* plan;
+  const void* params;
 };
 struct StateBase {
   Current sg_current;
@@ -69,6 +70,7 @@ struct OpCall {
   Hook init, cleanup, init_plan, cleanup_plan, step;
   void* (*new_plan)();
   void (*delete_plan)(void*);
+  const void* params;  // Null if the hooks have them as constants.
   int origin;
   bool capturable, only_launches;
   int inputs;

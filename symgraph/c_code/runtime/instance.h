@@ -310,7 +310,7 @@ class Instance {
   void run_hook(Hook hook, const OpCall& op, OpPlan* plan, bool can_be_patched = false) {
     if (!hook) return;
     state_->sg_current =
-        plan ? Current{plan->arrays.data(), plan->sizes.data(), plan->state} : Current{};
+        plan ? Current{plan->arrays.data(), plan->sizes.data(), plan->state, op.params} : Current{};
     try {
       serve(op.origin, plan, [&] { return hook(state_); }, can_be_patched);
     } catch (const Error& error) {

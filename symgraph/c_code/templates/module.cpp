@@ -1,34 +1,18 @@
+% from "host_common.cpp" import definitions, includes, state, support
 % from "params.cpp" import params
-// The host code of one symgraph function.
-% if vector_functions
-#ifndef __clang__  // glibc has these for vectors too, which GCC uses once it is told.
-extern "C" {
-% for type, name, parameters in vector_functions
-${type} ${name}(${parameters}) noexcept __attribute__((simd("notinbranch")));
-% endfor
-}
-#endif
-% endif
-#include "gamma.h"
-#include "random.h"
-#include "strips.h"
-#include "symgraph_module.h"
-% if is_gpu and splicer.nodes
-#include "symgraph_cuda.h"
-% endif
-% for header in headers
-#include "${header}"
-% endfor
-% if not is_gpu
+// The main file of one symgraph function's host code.
+${includes(vector_functions, headers)-}
+% if own_kernels
 
-namespace sg::scalar {
-% for kernel in kernels
-
-${kernel-}
-% endfor
-
-}  // namespace sg::scalar
+${definitions(own_kernels)-}
 % endif
+
+% for name in other_kernels
+void sg_${name}(const void*, int64_t, int64_t, int);
+% endfor
+% for declaration in declarations
+${declaration}
+% endfor
 
 static int sg_evaluate(int stage, const sg_array* arguments, const int64_t* measured,
                        int64_t* table, int* origin) try {
@@ -43,10 +27,7 @@ static int sg_evaluate(int stage, const sg_array* arguments, const int64_t* meas
 }
 
 ${params(splicer, "static constexpr")-}
-${splicer.once_per_file("support_code")-}
-% for node in splicer.nodes
-${node.sections.support_code_apply-}
-% endfor
+${support(splicer)-}
 
 // Runs once, when the module is first opened.
 static int sg_load() {
@@ -64,40 +45,19 @@ ${node.sections.init_code_apply}  }
   return 0;
 }
 
-% set hooks = ["init_code_struct", "cleanup_code_struct", "init_code_plan", "cleanup_code_plan"]
-struct sg_State : sg::StateBase {
-% for node in splicer.nodes
-  // Node ${node.number}
-  struct sg_Plan${node.number} {
-${node.sections.support_code_plan}  };
-${node.sections.support_code_struct-}
-% for hook in hooks if node.sections[hook]
-  int sg_${hook}${node.number}() {
-${node.sections[hook]}    return 0;
-  }
-% endfor
-  int sg_step${node.number}() {
-${node.step}  }
-% endfor
-};
-
+${state(splicer)}
 % for step in steps
 % if step.kind == "launch"
 static constexpr sg::Launch sg_launch${loop.index0} = {
-    ${"nullptr" if is_gpu else "sg::scalar::" ~ step.name}, ${step.label}, {${step.grid}},
+    ${"nullptr" if is_gpu else "sg_" ~ step.name}, ${step.label}, {${step.grid}},
     {<% for kind, index in step.parameters %>{sg::Parameter::${kind}, ${index}}, <% endfor %>}};
 % elif step.kind == "loop"
 static constexpr sg::Loop sg_loop${loop.index0} = {
     ${step.body}, ${step.settling}, ${step.length}, ${step.limit}, ${step.reverse}, ${step.stops},
     {<% for pair in step.carries %>{${pair | join(", ")}}, <% endfor %>}};
 % else
-% set number = step.node.number
 static constexpr sg::OpCall sg_call${loop.index0} = {
-% for hook in hooks
-    ${"sg::hook<sg_State, &sg_State::sg_" ~ hook ~ number ~ ">" if step.node.sections[hook] else "nullptr"},
-% endfor
-    sg::hook<sg_State, &sg_State::sg_step${number}>,
-    sg::create<void, sg_State::sg_Plan${number}>, sg::destroy<void, sg_State::sg_Plan${number}>,
+    ${step.code.functions | join(", ")}, ${step.code.params},
     ${step.origin}, ${step.capturable}, ${step.only_launches}, ${step.inputs},
     {<% for buffer, shape in step.operands %>{${buffer}, {${shape}}}, <% endfor %>}, {${step.sizes}}};
 % endif
@@ -108,7 +68,7 @@ extern "C" __attribute__((visibility("default"))) constexpr sg::Program sg_progr
     sg::create<sg::StateBase, sg_State>, sg::destroy<sg::StateBase, sg_State>, sg_evaluate,
     {${sizes | join(", ")}},
     {<% for argument in arguments %>{${argument | join(", ")}}, <% endfor %>},
-    {${state | join(", ")}},
+    {${state_buffers | join(", ")}},
     {<% for buffer, shape in results %>{${buffer}, {${shape}}}, <% endfor %>},
     {
 % for buffer in buffers

@@ -1,0 +1,86 @@
+"""Builds a module's host code from translation units, which compile at the same time."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from symgraph.compiler import cache, toolchain
+from symgraph.compiler.features import OPENMP, Feature, uses_openmp, vector_features, with_available
+from symgraph.compiler.fingerprint import digest, own_sources
+from symgraph.compiler.toolchain import Library
+from symgraph.compiler.workers import Workers
+from symgraph.ops.c_op import C_CODE
+
+MODULE_LIBRARY = "module.so"
+
+
+@dataclass(frozen=True)
+class Unit:
+    """A C++ file. One that `is_numeric` computes, and one that `recurs` is cached by itself."""
+
+    name: str
+    text: str
+    is_numeric: bool
+    recurs: bool = False
+
+    def write(self, folder: Path) -> None:
+        (folder / self.name).write_text(self.text, "utf-8", "surrogateescape")
+
+
+def build_host_code(folder: Path, units: Sequence[Unit], libraries: Sequence[Library]) -> bool:
+    """Put the sources and their library into `folder`. Returns whether it has OpenMP's threads.
+
+    The units start in their order, and the linker takes an inline function from the first that has
+    it. So the slow and optimized ones belong in front.
+    """
+    for unit in units:
+        unit.write(folder)
+    numeric = [unit for unit in units if unit.is_numeric]
+    threaded = [unit for unit in numeric if uses_openmp(folder / unit.name)]
+    if threaded:
+        name = "openmp_fork.cpp"
+        forking = Unit(name, (C_CODE / name).read_text(), is_numeric=True, recurs=True)
+        forking.write(folder)
+        units, threaded = [*units, forking], [*threaded, forking]
+
+    def build(features: Sequence[Feature]) -> bool:
+        def flags_for(unit: Unit) -> list[str]:
+            if not unit.is_numeric:
+                return [*toolchain.PLAIN_FLAGS]
+            own = (feature for feature in features if feature != OPENMP or unit in threaded)
+            return [*toolchain.NUMERIC_FLAGS, *_flags_of(own)]
+
+        with Workers(toolchain.processors()) as pool:
+            compile_unit = partial(_object_file, folder, libraries)
+            objects = list(pool.map(compile_unit, units, map(flags_for, units)))
+        toolchain.link(objects, folder / MODULE_LIBRARY, _flags_of(features), libraries)
+        return OPENMP in features
+
+    wanted = (vector_features() if numeric else []) + [OPENMP] * bool(threaded)
+    has_openmp = with_available(wanted, build)
+    for path in folder.glob("*.o"):
+        path.unlink()
+    return has_openmp
+
+
+def _flags_of(features: Iterable[Feature]) -> list[str]:
+    return [flag for feature in features for flag in feature.flags]
+
+
+def _object_file(
+    folder: Path, libraries: Sequence[Library], unit: Unit, flags: Sequence[str]
+) -> Path:
+    source = Path(unit.name)
+    output = source.with_suffix(".o")
+    if not unit.recurs:
+        toolchain.compile_object(source, folder / output, flags, libraries)
+        return output
+
+    def fill(entry: Path) -> None:
+        unit.write(entry)
+        toolchain.compile_object(source, entry / output, flags, libraries)
+
+    headers = [library.identity for library in libraries if library.includes]
+    key = digest([unit.text, flags, headers, own_sources(), toolchain.host_identity()])
+    return cache.provide(f"{source.stem}-{key}", fill) / output
