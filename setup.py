@@ -1,25 +1,36 @@
-"""Builds the extension for fast calls. The other C sources are data, and compile on first use."""
+"""Builds the CPU's runtime and the extension for fast calls, so that a first start need not.
 
-import zlib
-from pathlib import Path
+Either is built on first use if it fails here, or if its sources change.
+"""
+
+import runpy
+from types import SimpleNamespace
 
 import numpy as np
 from setuptools import Extension, setup
 
-SOURCE, HEADER = (
-    Path("symgraph/c_code/python/shortcut.cpp"),
-    Path("symgraph/c_code/include/symgraph.h"),
-)
+C_CODE = "symgraph/c_code"
+prebuilt = SimpleNamespace(**runpy.run_path("symgraph/compiler/prebuilt.py"))
 
 shortcut = Extension(
     "symgraph.runtime._shortcut",
-    [str(SOURCE)],
-    depends=[str(HEADER)],
-    include_dirs=[str(HEADER.parent), np.get_include()],
-    # By this, symgraph/runtime/shortcut.py knows a build that is older than its sources.
-    define_macros=[("SG_CHECKSUM", str(zlib.crc32(SOURCE.read_bytes() + HEADER.read_bytes())))],
-    extra_compile_args=["-std=c++17"],
+    [f"{C_CODE}/python/shortcut.cpp"],
+    include_dirs=[f"{C_CODE}/include", np.get_include()],
+    define_macros=[("SG_CHECKSUM", str(prebuilt.checksum(prebuilt.shortcut_sources())))],
+    extra_compile_args=["-std=c++17", "-g0"],
+    optional=True,
+)
+# A plain library: as an extension, it gets its place in wheels and editable installs.
+runtime = Extension(
+    "symgraph.runtime.libsymgraph",
+    [f"{C_CODE}/runtime/runtime.cpp", f"{C_CODE}/python/checksum.cpp"],
+    include_dirs=[f"{C_CODE}/include"],
+    define_macros=[("SG_CHECKSUM", str(prebuilt.runtime_checksum()))],
+    libraries=["dl"],
+    extra_compile_args=["-std=c++17", "-g0", "-w", "-fvisibility=hidden", *prebuilt.RUNTIME_FLAGS],
+    extra_link_args=[*prebuilt.RUNTIME_FLAGS],
     optional=True,
 )
 
-setup(ext_modules=[shortcut])
+# The dates of files cannot tell whether an earlier build has the present checksums.
+setup(ext_modules=[shortcut, runtime], options={"build_ext": {"force": True}})

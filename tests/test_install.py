@@ -1,0 +1,76 @@
+"""What installing builds ahead, and what importing leaves alone."""
+
+import shutil
+import tarfile
+import zipfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+FIRST_STEP = """
+import symgraph as sg
+x = sg.vector("x")
+f = sg.compile([x], x + 1)
+assert f([1]) == 2
+print(f.files[1])
+"""
+INSTALLED = """
+from symgraph.compiler import prebuilt
+print(prebuilt.installed_runtime() is not None)
+"""
+
+
+@pytest.fixture(scope="module")
+def installed(run_python, tmp_path_factory):
+    """The contents of a wheel that was built from a source distribution."""
+    folder = tmp_path_factory.mktemp("install")
+    source, ignored = folder / "source", shutil.ignore_patterns("*.so", "__pycache__")
+    shutil.copytree(ROOT / "symgraph", source / "symgraph", ignore=ignored)
+    for name in ("pyproject.toml", "setup.py", "README.md"):
+        shutil.copy(ROOT / name, source)
+    backend = f"from setuptools import build_meta; build_meta.build_%s({str(folder)!r})"
+    run_python("-c", backend % "sdist", cwd=source)
+    with tarfile.open(*folder.glob("*.tar.gz")) as archive:
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall(folder / "unpacked")
+    run_python("-c", backend % "wheel", cwd=next(folder.glob("unpacked/*")))
+    with zipfile.ZipFile(*folder.glob("*.whl")) as wheel:
+        wheel.extractall(folder / "site")
+    return folder / "site"
+
+
+def test_an_installed_runtime_is_used_while_it_is_current(run_python, installed, tmp_path):
+    def run(program, **settings):
+        return run_python("-c", program, cwd=tmp_path, package=installed, **settings).strip()
+
+    runtime = Path(run(FIRST_STEP, SYMGRAPH_CACHE_DIR=tmp_path))
+    assert runtime.is_relative_to(installed)
+    assert not [*tmp_path.glob("runtime-*"), *tmp_path.glob("shortcut-*")]
+    assert run(INSTALLED) == "True"
+    assert run(INSTALLED, CXX="another-compiler") == "False"
+    for path in (installed / "symgraph/c_code/runtime/arena.h", runtime):
+        intact = path.read_bytes()
+        path.write_text("// Changed.\n")
+        assert run(INSTALLED) == "False"
+        path.write_bytes(intact)
+
+
+IMPORT = """
+import sys, numpy
+events = []
+watched = "subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.fork", "os.mkdir"
+sys.dont_write_bytecode = True
+sys.addaudithook(lambda event, details: event in watched and events.append(event))
+sys.addaudithook(lambda event, details: event == "ctypes.dlopen" and events.append(details[0]))
+from symgraph import *
+print(events, [name for name in sys.modules if name.split(".")[0] in ("cuda", "jinja2", "cffi")])
+print([line for line in open("/proc/self/maps") if "libcu" in line or "libsymgraph" in line])
+"""
+
+
+def test_importing_touches_no_compiler_no_cache_and_no_gpu(run_python, pytestconfig):
+    if pytestconfig.getoption("emulate_gpu"):
+        pytest.skip("the emulator imports the package first")
+    assert run_python("-c", IMPORT) == "[] []\n[]\n"
