@@ -38,6 +38,7 @@ SG_INLINE float ldexp(float x, float exponent) { return SG_LIBM(ldexpf)(x, int(e
 SG_INLINE double ldexp(double x, double exponent) { return SG_LIBM(ldexp)(x, int(exponent)); }
 #ifdef __CUDACC_RTC__
 SG_UNARY(exp) SG_UNARY(expm1) SG_UNARY(log) SG_UNARY(log1p) SG_UNARY(tanh)
+template <class T> SG_INLINE T decay(T x) { return exp(-fabs(x)); }
 template <class T> SG_INLINE T moderate_log1p(T x) { return log1p(x); }
 #endif
 // clang-format on
@@ -83,8 +84,8 @@ template <class To, class From> SG_INLINE To cast(From x) {
   }
 }
 
-template <class T> SG_INLINE T maximum(T a, T b) { return (a >= b) | (a != a) ? a : b; }
-template <class T> SG_INLINE T minimum(T a, T b) { return (a <= b) | (a != a) ? a : b; }
+template <class T> SG_INLINE T maximum(T a, T b) { return ((a >= b) | (a != a)) ? a : b; }
+template <class T> SG_INLINE T minimum(T a, T b) { return ((a <= b) | (a != a)) ? a : b; }
 template <class T> SG_INLINE T magnitude(T x) { return x < 0 ? T(-wrapping(x)) : x; }
 template <class T> SG_INLINE bool sign_bit(T x) { return copysign(T(1), x) < 0; }
 template <class T> SG_INLINE T invert(T x) { return T(2) == T(1) ? !x : T(~wrapping(x)); }
@@ -148,12 +149,10 @@ template <class T> SG_INLINE uint64_t lcm(T a, T b) {
 }
 
 template <class T> SG_INLINE T sigmoid(T x) {
-  const T small = exp(-fabs(x));
+  const T small = decay(x);
   return (x >= 0 ? 1 : small) / (1 + small);
 }
-template <class T> SG_INLINE T softplus(T x) {
-  return (x > 0 ? x : 0) + moderate_log1p(exp(-fabs(x)));
-}
+template <class T> SG_INLINE T softplus(T x) { return (x > 0 ? x : 0) + moderate_log1p(decay(x)); }
 
 // Equal infinities are 0 apart, not NaN.
 template <class T> SG_INLINE T gap(T a, T b) { return a == b ? 0 : fabs(a - b); }

@@ -42,6 +42,9 @@ template <class T> SG_INLINE T multiply_add(T a, T b, T c) {
 #endif
 }
 
+SG_INLINE float magnitude(float x) { return __builtin_fabsf(x); }
+SG_INLINE double magnitude(double x) { return __builtin_fabs(x); }
+
 // The polynomial with `Count` coefficients from `First`, in pairs, which halves the longest chain.
 template <int First = 0, class T, int Count> SG_INLINE T polynomial(T x, const T (&c)[Count]) {
   if constexpr (First == Count - 1) {
@@ -53,17 +56,17 @@ template <int First = 0, class T, int Count> SG_INLINE T polynomial(T x, const T
   }
 }
 
-// e^x as 2^n (1 + fraction), for an x between `underflow` and `overflow`.
-template <class T> struct Exponential {
+// e^x as 2^n (1 + fraction), with n from `near`: x itself, or a bound on it.
+template <class T, int Offset> struct Exponential {
   using F = Format<T>;
   using Bits = typename F::Bits;
 
-  Bits biased;  // Its lowest bits hold n plus twice the bias.
+  Bits biased;  // Its lowest bits hold n + Offset + bias.
   T fraction;
 
-  SG_INLINE explicit Exponential(T x) {
-    constexpr T rounder = (Bits(3) << (F::fraction_bits - 1)) + 2 * F::bias;
-    const T rounded = multiply_add(x, T(1.4426950408889634), rounder), n = rounded - rounder;
+  SG_INLINE Exponential(T x, T near) {
+    constexpr T rounder = (Bits(3) << (F::fraction_bits - 1)) + F::bias + Offset;
+    const T rounded = multiply_add(near, T(1.4426950408889634), rounder), n = rounded - rounder;
     const T r = multiply_add(n, -F::ln2_low, multiply_add(n, -F::ln2_high, x));
     biased = __builtin_bit_cast(Bits, rounded);
     fraction = multiply_add(r * r, polynomial(r, F::exp), r);
@@ -72,14 +75,16 @@ template <class T> struct Exponential {
   static SG_INLINE T power(Bits exponent) {
     return __builtin_bit_cast(T, Bits(exponent << F::fraction_bits));
   }
-  // 2^(n + offset), which must be a normal number.
-  SG_INLINE T scale(int offset = 0) const { return power(biased - (F::bias - offset)); }
-  // In two halves, the scale reaches subnormal results and infinity.
-  SG_INLINE T value() const {
-    const T half = power(biased >> 1);
-    return multiply_add(fraction, half, half) * power(biased - (biased >> 1));
-  }
+  // 2^(n + Offset), which must be a normal number.
+  SG_INLINE T scale() const { return power(biased); }
 };
+
+// The lesser of x and a positive bound, or either for NaN. Integers take one instruction for that.
+SG_INLINE float at_most(float x, float bound) {
+  const int32_t bits = __builtin_bit_cast(int32_t, x), most = __builtin_bit_cast(int32_t, bound);
+  return __builtin_bit_cast(float, bits < most ? bits : most);
+}
+SG_INLINE double at_most(double x, double bound) { return x < bound ? x : bound; }
 
 // A positive normal number as 2^n mantissa, with the mantissa between sqrt(1/2) and sqrt(2).
 template <class T> struct Logarithm {
@@ -115,28 +120,39 @@ template <class T> struct Logarithm {
   }
 };
 
+// In two halves, the scale reaches subnormal results and infinity.
 template <class T> SG_INLINE T exp(T x) {
   using F = Format<T>;
-  const bool vanishes = x < F::underflow;  // Some processors are very slow to underflow.
-  const T bounded = x > F::overflow ? F::overflow : x;
-  const T result = Exponential<T>(vanishes ? 0 : bounded).value();
-  return vanishes ? 0 : result;
+  const Exponential<T, F::bias> parts(x, at_most(x, F::overflow));
+  const T half = parts.power(parts.biased >> 1),
+          rest = parts.power(parts.biased - (parts.biased >> 1));
+  const T result = multiply_add(parts.fraction, half, half) * rest;
+  return x < F::underflow ? 0 : result;
 }
 
+// e^-|x|, which needs fewer steps.
+template <class T> SG_INLINE T decay(T x) {
+  const T exponent = -magnitude(x);
+  const Exponential<T, 64> parts(exponent, exponent);
+  const T result = multiply_add(parts.fraction, parts.scale(), parts.scale()) * T(0x1p-64);
+  return exponent < Format<T>::underflow ? 0 : result;
+}
+
+// It takes half the scale, since the whole could overflow where the result does not.
 template <class T> SG_INLINE T expm1(T x) {
   using F = Format<T>;
-  const T bounded = x > F::overflow ? F::overflow : x;
-  const Exponential<T> parts(x < -F::saturation ? -F::saturation : bounded);
-  const T half = parts.scale(-1);  // The whole could overflow where the result does not.
-  const T result = 2 * multiply_add(parts.fraction, half, half - T(0.5));
-  return x * x == 0 ? x : result;
+  const Exponential<T, -1> parts(x, at_most(x, F::overflow));
+  const T result = 2 * multiply_add(parts.fraction, parts.scale(), parts.scale() - T(0.5));
+  return x < -F::saturation ? -1 : x * x == 0 ? x : result;
 }
 
-template <class T> SG_INLINE T tanh_of_magnitude(T x) {
-  constexpr T largest = Format<T>::saturation;
-  const Exponential<T> parts(2 * x > largest + 1 ? largest + 1 : 2 * x);
+template <class T> SG_INLINE T tanh(T x) {
+  constexpr T largest = Format<T>::saturation + 1;
+  const T twice = 2 * magnitude(x), bounded = twice > largest ? largest : twice;
+  const Exponential<T, 0> parts(bounded, bounded);
   const T rise = multiply_add(parts.fraction, parts.scale(), parts.scale() - 1);
-  return rise / (rise + 2);
+  if constexpr (sizeof(T) == 4) return __builtin_copysignf(rise / (rise + 2), x);
+  else return __builtin_copysign(rise / (rise + 2), x);
 }
 
 template <class T> SG_INLINE T log(T x) {
@@ -170,12 +186,9 @@ SG_INLINE float log(float x) { return series::log(x); }
 SG_INLINE double log(double x) { return series::log(x); }
 SG_INLINE float log1p(float x) { return series::log1p(x); }
 SG_INLINE double log1p(double x) { return series::log1p(x); }
-SG_INLINE float tanh(float x) {
-  return __builtin_copysignf(series::tanh_of_magnitude(__builtin_fabsf(x)), x);
-}
-SG_INLINE double tanh(double x) {
-  return __builtin_copysign(series::tanh_of_magnitude(__builtin_fabs(x)), x);
-}
+SG_INLINE float tanh(float x) { return series::tanh(x); }
+SG_INLINE double tanh(double x) { return series::tanh(x); }
+using series::decay;
 using series::moderate_log1p;
 
 }  // namespace sg::scalar
