@@ -121,7 +121,7 @@ class Executable:
         if self._extension is None:
             return call
         device, runtime, arguments = self._device, self._runtime, self._graph.arguments
-        entry_points = runtime.sg_call, runtime.sg_check_call, runtime.sg_release
+        entry_points = runtime.sg_call_unlocking, runtime.sg_check_call, runtime.sg_release
         return self._extension.Shortcut(
             (device._ordinal, *map(native.as_integer, entry_points)),
             native.as_integer(self._handle),

@@ -79,6 +79,10 @@ int sg_bind(sg_function* function, int index, void* data);
 
 // Runs one step. Give each result's memory back with sg_release. `call` may be null.
 int sg_call(sg_function* function, const sg_array* arguments, sg_array* results, uint64_t* call);
+// The same for a caller that holds a lock, such as an interpreter's, which is not worth releasing
+// for a brief call. `unlock(lock)` is called once before the call may wait or take long, or never.
+int sg_call_unlocking(sg_function* function, const sg_array* arguments, sg_array* results,
+                      uint64_t* call, void (*unlock)(void*), void* lock);
 // Times a call and each of its steps, by running them many times. Shared storage is put back.
 int sg_profile(sg_function* function, const sg_array* arguments, sg_timings* timings);
 void sg_get_statistics(sg_function* function, sg_statistics* statistics);

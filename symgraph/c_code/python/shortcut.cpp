@@ -15,7 +15,7 @@ namespace {
 // The entry points of one device's runtime, which is loaded after this file is linked.
 struct Runtime {
   int ordinal;
-  decltype(&sg_call) call;
+  decltype(&sg_call_unlocking) call;
   decltype(&sg_check_call) check_call;
   decltype(&sg_release) release;
 };
@@ -209,9 +209,11 @@ PyObject* run(const Shortcut& self, PyObject* values, sg_array* arguments, sg_ar
       (self.permit != Py_None && !(lock = acquire(self.permit))))
     return PyObject_Call(self.otherwise, values, nullptr);
   uint64_t call = 0;
-  PyThreadState* thread = PyEval_SaveThread();  // Even a launch waits if the GPU's queue is full.
-  const int status = self.runtime.call(self.function, arguments, results, &call);
-  PyEval_RestoreThread(thread);
+  // Beside a busy thread, getting the GIL back takes milliseconds, so a brief call keeps it.
+  PyThreadState* thread = nullptr;
+  const auto unlock = [](void* saved) { *(PyThreadState**)saved = PyEval_SaveThread(); };
+  const int status = self.runtime.call(self.function, arguments, results, &call, unlock, &thread);
+  if (thread) PyEval_RestoreThread(thread);
   if (lock) release(lock);
   return status ? PyObject_CallOneArg(self.fail, values) : wrap_all(self, results, call);
 }
@@ -222,10 +224,12 @@ PyObject* call_shortcut(Shortcut* self, PyObject* values, PyObject* named) {
       (self->is_gpu() && self->forks != forks))
     return PyObject_Call(self->otherwise, values, named);
   // Each call has its own, since other threads run meanwhile.
-  sg_array* arrays = PyMem_New(sg_array, count + PyTuple_GET_SIZE(self->result_dtypes));
+  sg_array few[16];
+  const size_t needed = count + PyTuple_GET_SIZE(self->result_dtypes);
+  sg_array* arrays = needed <= sizeof few / sizeof *few ? few : PyMem_New(sg_array, needed);
   if (!arrays) return PyErr_NoMemory();
   PyObject* result = run(*self, values, arrays, arrays + count);
-  PyMem_Free(arrays);
+  if (arrays != few) PyMem_Free(arrays);
   return result;
 }
 

@@ -30,12 +30,15 @@ class Runner : public Backend {
       for (int number = steps.begin; number < steps.end; number = instance_.next_step(number))
         recording.push_back(number);
     faults_ = {};
-    for (int number : recording)
+    cycles_ = 0;
+    for (int number : recording) {
+      if (!instance_.step(number).launch) instance_.frame.callers_lock.release();
       unroll(instance_, number, [&](int inner) { run_step(steps, inner); });
+    }
   }
 
  private:
-  static constexpr double operations_in_a_cycle = 8;
+  static constexpr double operations_in_a_cycle = 8, cycles_of_a_brief_call = 20e3;
 
   void run_step(StageSteps& steps, int number) {
     const Step& step = instance_.step(number);
@@ -47,6 +50,7 @@ class Runner : public Backend {
         slots_.push_back(instance_.value_of(parameter));
       const auto grid = [&](int axis) { return instance_.frame.sizes[step.launch->grid[axis]]; };
       const double cycles = double(grid(1)) * grid(2) / operations_in_a_cycle;
+      if ((cycles_ += cycles) > cycles_of_a_brief_call) instance_.frame.callers_lock.release();
       ThreadPool::get().run({grid(0), cycles, step.launch->on_host, slots_.data()});
     }
     instance_.statistics.launches++;
@@ -55,6 +59,7 @@ class Runner : public Backend {
 
   Instance& instance_;
   FaultRecord faults_ = {};
+  double cycles_ = 0;  // Those of this run's kernels so far.
   std::vector<Slot> slots_;
 };
 

@@ -67,8 +67,10 @@ class Function {
     instance_.frame.addresses[program_.state.begin()[index]] = data;
   }
 
-  uint64_t call(const sg_array* arguments, sg_array* results) {
-    const std::lock_guard<std::mutex> lock(mutex_);
+  uint64_t call(const sg_array* arguments, sg_array* results, CallersLock callers_lock) {
+    std::unique_lock<std::mutex> lock(mutex_, std::try_to_lock);
+    if (!lock) callers_lock.release(), lock.lock();
+    instance_.frame.callers_lock = callers_lock;
     run_stages(arguments, results, [&](Plan& plan) { runner_.run(plan.steps, plan.recording); });
     for (const Operand& result : program_.results) {
       results->rank = 0, results->on_device = Device::is_gpu;
@@ -83,6 +85,7 @@ class Function {
     const std::lock_guard<std::mutex> lock(mutex_);
     device().synchronize();
     profiler_.clear();
+    instance_.frame.callers_lock = {};
     std::vector<sg_array> results(program_.results.size());
     run_stages(arguments, results.data(),
                [&](Plan& plan) { profiler_.time_stage(plan.steps, plan.recording); });
@@ -189,6 +192,7 @@ class Function {
       reserve_arena(stage, found->second.arena_bytes);
       return found->second;
     }
+    instance_.frame.callers_lock.release();
     if (plans.size() >= most_plans)
       plans.erase(std::min_element(plans.begin(), plans.end(), [](const auto& a, const auto& b) {
         return a.second.last_use < b.second.last_use;

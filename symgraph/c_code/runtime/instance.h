@@ -6,6 +6,7 @@
 #include <exception>
 #include <memory>
 #include <stdexcept>
+#include <utility>
 
 #include "errors.h"
 #include "order.h"
@@ -24,6 +25,16 @@ struct OpPlan {
   bool has_dated_faults = false, has_undated_faults = false;
 };
 
+// See sg_call_unlocking.
+struct CallersLock {
+  void (*unlock)(void*);
+  void* lock;
+
+  void release() {
+    if (unlock) std::exchange(unlock, nullptr)(lock);
+  }
+};
+
 // The memory and the sizes of the call in progress, for its steps to look up.
 struct Frame {
   std::vector<int64_t> sizes;
@@ -32,6 +43,7 @@ struct Frame {
   std::vector<const size_t*> offsets;  // For each stage, those of its current plan.
   const uint32_t* faults = nullptr;    // The numbers of the current plan's messages.
   uint64_t call = 0;
+  CallersLock callers_lock = {};
   std::vector<int64_t> turns;  // The position of each running loop, outermost first.
   std::vector<int> stand_ins;  // For each buffer, itself or the spare that it has traded with.
 };

@@ -35,8 +35,15 @@ int sg_bind(sg_function* function, int index, void* data) {
 }
 
 int sg_call(sg_function* function, const sg_array* arguments, sg_array* results, uint64_t* call) {
+  return sg_call_unlocking(function, arguments, results, call, nullptr, nullptr);
+}
+
+int sg_call_unlocking(sg_function* function, const sg_array* arguments, sg_array* results,
+                      uint64_t* call, void (*unlock)(void*), void* lock) {
+  sg::CallersLock callers_lock{unlock, lock};
+  if (sg::Device::is_gpu) callers_lock.release();  // Even a launch waits if the queue is full.
   return with(function->device(), [&](auto&) {
-    const uint64_t number = function->call(arguments, results);
+    const uint64_t number = function->call(arguments, results, callers_lock);
     if (call) *call = number;
   });
 }
