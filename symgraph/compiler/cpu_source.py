@@ -1,13 +1,15 @@
 """Prints a kernel as a C++ function that does a range of its tasks."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from symgraph.compiler.c_text import c_type, render
+from symgraph.compiler.cpu_marks import find_mark
 from symgraph.compiler.cpu_schedule import Schedule, schedule
 from symgraph.compiler.statement_source import NAME, KernelSource, Printer, Signature
 from symgraph.graph.sizes import floor_divide, product, symbols
-from symgraph.loops.index import OWN_ROW, PART
+from symgraph.loops.index import OWN_ROW, PART, counter
 from symgraph.loops.instructions import Compute, Fold, Load, Require, Statement
 from symgraph.loops.kernel import Kernel
 from symgraph.loops.sweeps import Keep, Sweep, Sweeps
@@ -96,26 +98,40 @@ class _Skeleton:
 
     def _sweep(self, sweep: Sweep, in_loop: bool) -> dict[str, Any]:
         printer = self._printer
+        mark = find_mark(self._kernel, sweep) if in_loop else None
+        in_vectors = mark.unmarked if mark else sweep
         checks = [effect for effect in sweep.effects if isinstance(effect, Require) and in_loop]
         effects = [effect for effect in sweep.effects if effect not in checks]
-        folds, terms, statements = [], [], [printer.effect(effect) for effect in effects]
-        for ref, fold in sweep.folds.items():
-            printed = printer.fold(ref, fold)
-            folds.append(printed | {"type": c_type(fold.dtype), "dense": self._dense(sweep, fold)})
-            if self._kernel.is_column:
-                total = printed["name"] + self._lane
-                statements.append(
-                    f"{total} = {printed['combiner']}::combine({total}, {printed['value']});"
-                )
-            elif not folds[-1]["dense"]:
-                statements.append(f"{printed['name']}_terms{self._lane} = {printed['value']};")
-            terms += [] if folds[-1]["dense"] else [fold]
+        folds = {
+            ref: printer.fold(ref, fold)
+            | {"type": c_type(fold.dtype), "dense": self._dense(sweep, fold)}
+            for ref, fold in sweep.folds.items()
+        }
+
+        def lines(version: Sweep) -> list[str]:
+            computed = {ref: fold for ref, fold in version.folds.items() if not folds[ref]["dense"]}
+            return [
+                *self._definitions(version, [*effects, *computed.values()]),
+                *map(printer.effect, effects),
+                *(self._term(folds[ref], in_strip=ref in in_vectors.folds) for ref in computed),
+            ]
+
         return {
             "before": printer.definitions(sweep.before),
             "checks": [*self._definitions(sweep, checks), *map(printer.effect, checks)],
-            "lines": [*self._definitions(sweep, [*effects, *terms]), *statements],
-            "folds": folds,
+            "lines": lines(in_vectors),
+            "mark": mark and printer.value(mark.position),
+            "marked_lines": mark and lines(sweep),
+            "folds": list(folds.values()),
+            "strips": [folds[ref] for ref in in_vectors.folds],
         }
+
+    def _term(self, fold: dict[str, Any], in_strip: bool) -> str:
+        """The statement that hands one term to a fold."""
+        if self._kernel.is_row and in_strip:
+            return f"{fold['name']}_terms{self._lane} = {fold['value']};"
+        total = fold["name"] + self._printer.total_suffix
+        return f"{total} = {fold['combiner']}::combine({total}, {fold['value']});"
 
     def _definitions(self, sweep: Sweep, statements: Iterable[Statement]) -> list[str]:
         needed = {ref for statement in statements for ref in statement.operands}
@@ -125,9 +141,12 @@ class _Skeleton:
         return self._printer.definitions({r: i for r, i in sweep.body.items() if r in needed})
 
     def _dense(self, sweep: Sweep, fold: Fold) -> str | None:
-        """The address of a row kernel's terms, if they lie side by side in memory already."""
-        load = sweep.body.get(fold.value)
-        if not self._kernel.is_row or not isinstance(load, Load) or self._last is None:
+        """The address of a strip's terms, if they lie side by side in memory already."""
+        load, last = sweep.body.get(fold.value), self._last
+        if not self._kernel.is_row or not isinstance(load, Load) or last is None:
             return None
-        is_plain = not load.guards and not load.operands and load.dtype == fold.dtype
-        return f"&{self._printer.element(load)}" if is_plain and load.is_dense(self._last) else None
+        if load.guards or load.operands or load.dtype != fold.dtype or not load.is_dense(last):
+            return None
+        return (
+            f"&{self._printer.element(replace(load, offset=load.offset - counter(last)))} + begin"
+        )

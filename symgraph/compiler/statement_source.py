@@ -136,6 +136,9 @@ class Printer:
             for ref, item in body.items()
         ]
 
+    def value(self, ref: Ref) -> str:
+        return self._values[ref]
+
     def _operand(self, ref: Ref) -> str:
         dtype = self._kernel.instructions[ref].dtype
         return (

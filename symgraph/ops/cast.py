@@ -26,6 +26,8 @@ from symgraph.loops.instructions import Ref
 from symgraph.ops.lowering import Inlined
 from symgraph.ops.sizes import Arithmetic
 
+CAST_CODE = "cast<{T}>({0})"
+
 
 @dataclass(frozen=True)
 class Cast(Inlined, Arithmetic):
@@ -61,7 +63,7 @@ class Cast(Inlined, Arithmetic):
         return 1
 
     def element(self, body: Body, node: Node, index: Index) -> Ref:
-        return body.compute("cast<{T}>({0})", self.dtype, body.read(node.inputs[0], index))
+        return body.compute(CAST_CODE, self.dtype, body.read(node.inputs[0], index))
 
 
 @operation
