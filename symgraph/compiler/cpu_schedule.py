@@ -13,7 +13,6 @@ from symgraph.loops.instructions import Compute
 from symgraph.loops.kernel import Kernel
 
 _BLOCK = 1024  # Elements.
-_SQUARE = 32  # The side of a block that is read along one axis and written along another.
 _STRIP = 512  # Terms that are folded at a time. A float32 sum adds 16 of them in each lane.
 _FOLDS_IN_CACHE = 4  # With more, each gets a narrower strip or tile.
 _COSTLY = 20  # How many plain operations a costly one is worth.
@@ -70,7 +69,7 @@ def _block_sides(kernel: Kernel, width: int) -> dict[int, Size]:
     elif kernel.is_map and kernel.axes:
         *outer, last = kernel.axes
         if transposed := [axis for axis in outer if kernel.is_transposed(axis, last)]:
-            sides |= dict.fromkeys([transposed[-1], last], _SQUARE)
+            sides |= _transposed_block(kernel, transposed[-1], last)
     taken = [minimum(side, kernel.axes[axis]) for axis, side in sides.items()]
     volume = product(kernel.extents(kernel.reduced)) * (1 if kernel.colliding else product(taken))
     for axis in reversed(kernel.kept):
@@ -78,6 +77,20 @@ def _block_sides(kernel: Kernel, width: int) -> dict[int, Size]:
             sides[axis] = maximum(floor_divide(_BLOCK, volume), 1)
             volume *= kernel.axes[axis]
     return sides
+
+
+def _transposed_block(kernel: Kernel, axis: int, last: int) -> dict[int, Size]:
+    """For memory that is read along `axis` and written along `last`.
+
+    Rows whose length is a multiple of a large power of two share a few sets of the cache, so a
+    block takes fewer of them.
+    """
+    length = kernel.axes[axis]
+    return (
+        {axis: 128, last: 8}
+        if isinstance(length, int) and length % 256 == 0
+        else {axis: 32, last: 32}
+    )
 
 
 def _cost(kernel: Kernel) -> int:
