@@ -16,7 +16,7 @@ def specialize_pooling(graph: FunctionGraph, target: Target) -> FunctionGraph:
     roots = list(graph.roots)
     while replacement := _repeated_maxima(roots):
         roots = rebuild(roots, replacement)
-    return graph.with_roots(rebuild(roots, {}, _with_known_settings))
+    return graph.with_roots(rebuild(roots, {}, _with_known_sizes))
 
 
 def _repeated_maxima(roots: Sequence[Variable]) -> dict[Variable, Variable]:
@@ -38,9 +38,14 @@ def _repeated_maxima(roots: Sequence[Variable]) -> dict[Variable, Variable]:
     return {}
 
 
-def _with_known_settings(node: Node) -> Sequence[Variable]:
-    if not isinstance(node.op, Pooling):
+def _with_known_sizes(node: Node) -> Sequence[Variable]:
+    op = node.op
+    if not isinstance(op, Pooling):
         return node.outputs
-    settings = size_values(size.type for size in node.sizes[: 3 * node.op.rank])
-    known = tuple(size if isinstance(size, int) else -1 for size in settings)
-    return Node(replace(node.op, known=known), node.inputs, node.origin).outputs
+    image, pooled = node.inputs[0], node.outputs[0]
+    if not isinstance(op, (Pool, ArgmaxPool)):
+        image, pooled = pooled, image
+    settings = size_values(size.type for size in node.sizes[: 3 * op.rank])
+    sizes = *image.type.shape[2:], *pooled.type.shape[2:], *settings
+    known = tuple(size if isinstance(size, int) else -1 for size in sizes)
+    return Node(replace(op, known=known), node.inputs, node.origin).outputs

@@ -96,7 +96,8 @@ class _Windows:
 class Pooling(COp):
     rank: int
     ceil_mode: bool
-    # On the CPU the compiler fills in the window, the stride and the padding: -1 where open.
+    # For the CPU, the compiler fills in the spatial sizes of the image and of the pooled array,
+    # the window, the stride and the padding, with -1 for those that are open.
     known: tuple[int, ...] = field(default=(), kw_only=True)
 
     array_inputs = 1

@@ -1,6 +1,9 @@
+import shlex
+
 import pytest
 
 import symgraph as sg
+from symgraph.compiler.toolchain import host_compiler
 
 
 @pytest.fixture
@@ -16,3 +19,9 @@ def compile_each_way(device):
         return [sg.compile(inputs, outputs, device=device, **way, **options) for way in ways]
 
     return compile_
+
+
+@pytest.fixture(params=[16, 32, 64], ids="{}-byte vectors".format)
+def each_vector_width(request, monkeypatch):
+    """Builds the CPU's code as for processors with each width of vectors."""
+    monkeypatch.setenv("CXX", shlex.join([*host_compiler(), f"-DSG_VECTOR_BYTES={request.param}"]))

@@ -192,6 +192,108 @@ def test_first_and_second_derivatives(compile_each_way):
             assert_close(actual, wanted)
 
 
+def with_gradients(name, x, seed, *settings, **options):
+    y = getattr(sg.nn, name)(x, *settings, **options)
+    return [y, sg.vjp(y, x, seed)]
+
+
+def awkward_image(rng, shape, dtype):
+    """With many ties, and windows that hold nothing but -inf."""
+    image = np.round(2 * rng.standard_normal(shape)).astype(dtype)
+    image[rng.random(shape) < 0.3] = -np.inf
+    return image
+
+
+def check_against_torch(function, name, image, settings, options, rng):
+    x = torch.tensor(image, dtype=torch.float64, requires_grad=True)
+    [y] = in_torch(name, x, *settings, **options)
+    seed = rng.standard_normal(y.shape).astype(image.dtype)
+    expected = y, *torch.autograd.grad(y, x, torch.tensor(seed, dtype=torch.float64))
+    for actual, wanted in zip(function(image, seed), expected, strict=True):
+        assert_close(actual, wanted, f"at {image.shape}")
+
+
+CEIL = {"ceil_mode": True}
+KNOWN_WINDOWS = [
+    ("max_pool", "float32", ([2, 2], [2, 2], [0, 0]), {}),
+    ("max_pool", "float32", ([3, 3], [2, 2], [1, 1]), CEIL),
+    ("max_pool", "float64", ([2, 1, 3], [2, 3, 1], [1, 0, 1]), {}),
+    ("max_pool", "float64", ([1], [2], [0]), {}),
+    ("avg_pool", "float32", ([3, 5], [1, 2], [1, 2]), CEIL | {"count_include_pad": False}),
+    ("avg_pool", "float64", ([2, 4], [3, 3], [1, 1]), CEIL),
+]
+
+
+@pytest.mark.parametrize(("name", "dtype", "settings", "options"), KNOWN_WINDOWS)
+def test_rows_of_every_length(each_vector_width, name, dtype, settings, options):
+    rank, rng = len(settings[0]), np.random.default_rng(9)
+    x, seed = (sg.tensor(None, [None] * (rank + 2), dtype) for _ in range(2))
+    function = sg.compile([x, seed], with_gradients(name, x, seed, *settings, **options))
+    # The last ones are large enough for threads, whose ranges end in the middle of a plane.
+    for planes, width in [*((1 + width % 3, width) for width in range(5, 70)), (999, 7), (499, 37)]:
+        shape = planes, 1, *rng.integers(3, 8, rank - 1), width
+        is_max = name == "max_pool"
+        image = awkward_image(rng, shape, dtype) if is_max else rng.random(shape).astype(dtype)
+        check_against_torch(function, name, image, settings, options, rng)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "settings"),
+    [
+        ("max_pool", (5, 3, 8, 8), ([2, 2], [2, 2], [0, 0])),
+        ("max_pool", (1, 1, 9, 33), ([2, 1], [2, 1], [0, 0])),
+        ("max_pool", (2, 1, 20, 40), ([16, 16], [1, 2], [8, 3])),
+        ("max_pool", (2, 3, 7, 29), ([3, 3], [3, 3], [1, 0])),
+        ("avg_pool", (2, 3, 7, 7), ([7, 7], [1, 1], [0, 0])),
+        ("avg_pool", (2, 3, 9, 43), ([4, 4], [4, 4], [0, 0])),
+        ("avg_pool", (2, 3, 9, 43), ([2, 3], [1, 5], [1, 1])),
+    ],
+)
+def test_known_sizes(name, shape, settings):
+    rng = np.random.default_rng(10)
+    x, seed = sg.tensor("x", shape), sg.tensor("seed", [None] * 4)
+    function = sg.compile([x, seed], with_gradients(name, x, seed, *settings))
+    check_against_torch(function, name, rng.random(shape, "float32"), settings, {}, rng)
+
+
+@pytest.mark.parametrize("name", ["max_pool", "avg_pool"])
+def test_nan_stays_within_its_windows(name):
+    x, seed = sg.tensor("x", (1, 2, 4, 7)), sg.tensor("seed", (1, 2, 2, 4))
+    function = sg.compile([x, seed], with_gradients(name, x, seed, 3, 2, 1))
+    image, weights = np.ones((1, 2, 4, 7), "float32"), np.ones((1, 2, 2, 4), "float32")
+    image[0, 1, 0, 0] = weights[0, 1, 0, 0] = np.nan
+    pooled, gradient = function(image, weights)
+    assert_array_equal(np.isnan(pooled), np.isnan(weights))
+    reach = 1 if name == "max_pool" else 2
+    reached = np.zeros(image.shape, bool)
+    reached[0, 1, :reach, :reach] = True
+    assert_array_equal(np.isnan(gradient), reached)
+
+
+def test_integers_over_their_whole_range(each_vector_width):
+    rng, images = np.random.default_rng(11), []
+    for name in ["int8", "uint16", "int32", "uint32", "int64", "uint64"]:
+        low, high = np.iinfo(name).min, np.iinfo(name).max
+        choices = np.array([low, low + 1, high // 2 + 1, high], name)
+        images.append(rng.choice(choices, (2, 3, 41), p=[0.7, 0.1, 0.1, 0.1]))
+    images.append(rng.random((2, 3, 41)) < 0.2)
+    inputs = [sg.tensor(None, [None] * 3, image.dtype) for image in images]
+    outputs = [y for x in inputs for y in sg.nn.max_pool(x, 3, 2, 1, return_indices=True)]
+    results = sg.compile(inputs, outputs)(*images)
+    cells = np.clip(2 * np.arange(21)[:, None] + [-1, 0, 1], 0, 40)
+    for image, best, indices in zip(images, results[::2], results[1::2], strict=True):
+        assert_array_equal(best, image[..., cells].max(3), strict=True)
+        assert_array_equal(indices, cells[np.arange(21), image[..., cells].argmax(3)])
+
+
+def test_long_sums_lose_no_digits():
+    row = np.random.default_rng(12).random((1, 1, 50020), "float32")
+    x = sg.tensor("x", row.shape)
+    totals = np.concatenate([[0], np.cumsum(row, dtype="float64")])
+    sums = sg.compile([x], sg.nn.sum_pool(x, 50000, 1))(row)
+    assert_allclose(sums.ravel(), totals[50000:] - totals[:21], 1e-7)
+
+
 def test_one_pass_finds_maxima_and_their_places():
     image = np.random.default_rng(8).standard_normal((2, 3, 9, 11))
     x, tensor = sg.tensor("x", image.shape, "float64"), torch.tensor(image, requires_grad=True)
