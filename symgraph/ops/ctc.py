@@ -65,6 +65,7 @@ class CtcLoss(COp):
     main = "APPLY_SPECIFIC(ctc)"
     capturable = True
     concurrent = True
+    _has_constant_params = False
 
     def only_launches(self, kernels: str) -> bool:
         return True

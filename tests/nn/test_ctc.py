@@ -125,6 +125,50 @@ def test_label_counts_around_warps_and_blocks(device, dtype, classes):
     assert_results(run(sg.compile(*ctc_graph(dtype), device=device), *batch), expected)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_label_and_class_counts_around_vectors(each_vector_width, dtype):
+    function, rng = sg.compile(*ctc_graph(dtype)), np.random.default_rng(14)
+    for classes in [3, 4, 5, 15, 16, 17]:
+        logits, labels, input_lengths, _, seed = random_batch(rng, 70, 35, classes, 34, dtype)
+        logits[:, ::5, 1] -= 2.0**26  # Beyond the exact exponents of float32.
+        batch = logits, labels, input_lengths, np.arange(35), seed
+        losses, gradient = in_torch(*batch)
+        actual = run(function, *batch)
+        assert_allclose(actual[0], losses, TOLERANCE[dtype][0])
+        is_ordinary = np.arange(35) % 5 > 0
+        assert_allclose(actual[1][:, is_ordinary], gradient[:, is_ordinary], 0, TOLERANCE[dtype][1])
+        assert_allclose(actual[1], gradient, 0, TOLERANCE["float32"][1])
+
+
+@pytest.mark.parametrize("penalty", [1e2, 1e5, 2.8e6, 3e6, 1e7, 1e9])
+def test_the_cpu_keeps_its_digits_beside_a_huge_loss(penalty):
+    logits, *rest = random_batch(np.random.default_rng(15), 60, 6, 9, 12)
+    logits[10, :, -1] = penalty  # No sample has that label, so every path pays for it.
+    rest[0] = np.minimum(rest[0], 7)
+    losses, gradient = in_torch(logits, *rest)
+    actual = run(sg.compile(*ctc_graph()), logits, *rest)
+    assert_allclose(actual[0], losses, 2e-7)
+    assert_allclose(actual[1], gradient, 0, 3e-6)
+
+
+@pytest.mark.parametrize("scale", [1, 10, 300, 1e5])
+def test_the_cpu_keeps_its_digits_over_long_sequences(scale):
+    batch = random_batch(np.random.default_rng(16), 2000, 3, 29, 400, scale=scale)
+    losses, gradient = in_torch(*batch)
+    actual = run(sg.compile(*ctc_graph()), *batch)
+    assert_allclose(actual[0], losses, 2e-7)
+    assert_allclose(actual[1], gradient, 0, 2e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_cpu_reaches_the_largest_losses(dtype):
+    largest = np.finfo(dtype).max
+    logits = np.array([[[0, -0.9 * largest, 0]]], dtype)
+    losses, gradient = run(sg.compile(*ctc_graph(dtype)), logits, [[1]], [1], [1])
+    assert_allclose(losses, 0.9 * largest, TOLERANCE[dtype][0])
+    assert_allclose(gradient.ravel(), [1 / 2, -1, 1 / 2], TOLERANCE[dtype][0])
+
+
 def test_as_accurate_as_torch_in_float32(device):
     batch = random_batch(np.random.default_rng(7), 300, 3, 29, 70)
     _, exact = in_torch(*batch)
