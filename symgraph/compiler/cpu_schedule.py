@@ -15,7 +15,7 @@ from symgraph.loops.kernel import Kernel
 _BLOCK = 1024  # Elements.
 _STRIP = 512  # Terms that are folded at a time. A float32 sum adds 16 of them in each lane.
 _FOLDS_IN_CACHE = 4  # With more, each gets a narrower strip or tile.
-_COSTLY = 20  # How many plain operations a costly one is worth.
+_COSTLY, _ACCESS = 20, 4  # How many plain operations these are worth.
 
 
 class Span(NamedTuple):
@@ -96,5 +96,6 @@ def _transposed_block(kernel: Kernel, axis: int, last: int) -> dict[int, Size]:
 def _cost(kernel: Kernel) -> int:
     statements = kernel.statements
     count = sum(_COSTLY if isinstance(s, Compute) and s.costly else 1 for s in statements)
+    count += (_ACCESS - 1) * len(kernel.accesses)
     is_wide = any(access.buffer.dtype.itemsize == 8 for access in kernel.stores)
     return count * (2 if is_wide else 1)
