@@ -1,4 +1,5 @@
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,7 @@ from symgraph.compiler.build import build_module, build_runtime
 from symgraph.compiler.function_graph import prepare
 from symgraph.compiler.nvidia import nvidia_library
 from symgraph.compiler.options import Options, Target
+from symgraph.compiler.toolchain import host_compiler
 from symgraph.runtime import driver
 from tests import emulator
 
@@ -95,6 +97,14 @@ def how(request):
     if request.param == "reference":
         return {"mode": "reference"}
     return {"device": "cpu" if request.param == "cpu" else request.getfixturevalue("gpu")}
+
+
+@pytest.fixture(params=["native", 16, 64])
+def each_vector_width(request, monkeypatch):
+    """Builds the CPU's code with this processor's vectors, and with those of so many bytes."""
+    if request.param != "native":
+        flag = f"-DSG_VECTOR_BYTES={request.param}"
+        monkeypatch.setenv("CXX", shlex.join([*host_compiler(), flag]))
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""Matrix products, through OpenBLAS and cuBLASLt."""
+"""Matrix products: our own on the CPU, and through cuBLASLt on a GPU."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ class MatMul(COp, Decomposable):
     scale: float = 1.0
 
     files: ClassVar = {"cpu": C_CODE / "cpu_matmul.c", "cuda": C_CODE / "cublas_matmul.c"}
-    libraries: ClassVar = {"cpu": ["blas"], "cuda": ["cublasLt"]}
+    libraries: ClassVar = {"cuda": ["cublasLt"]}
     capturable = True
     concurrent = True
     _has_constant_params = False

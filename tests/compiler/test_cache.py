@@ -7,12 +7,14 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import pytest
 
 import symgraph as sg
 from symgraph.compiler import build, cache, toolchain
+from symgraph.ops.matmul import MatMul
 from symgraph.runtime import shortcut
 
 PROGRAM = """
@@ -99,14 +101,17 @@ def test_a_damaged_entry_is_rebuilt(own_cache, name):
 
 
 def test_a_changed_library_gives_a_new_entry(own_cache, monkeypatch):
+    class MatMulWithBlas(MatMul):
+        libraries: ClassVar = {"cpu": ["blas"]}
+
     x = sg.matrix("x")
-    first = sg.compile([x], x @ x).files[0]
-    assert sg.compile([x], x @ x).files[0] == first
+    first = sg.compile([x], MatMulWithBlas()(x, x)).files[0]
+    assert sg.compile([x], MatMulWithBlas()(x, x)).files[0] == first
     monkeypatch.setattr(toolchain.Library, "identity", property(lambda self: self.name + " 2.0"))
-    upgraded = sg.compile([x], x @ x)
+    upgraded = sg.compile([x], MatMulWithBlas()(x, x))
     assert upgraded.files[0] != first
     assert upgraded([[3]]) == 9
-    assert sg.compile([x], x @ x).files == upgraded.files
+    assert sg.compile([x], MatMulWithBlas()(x, x)).files == upgraded.files
 
 
 def test_graphs_that_differ_have_different_keys():

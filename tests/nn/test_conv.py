@@ -1,7 +1,3 @@
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import torch
@@ -244,24 +240,122 @@ def test_second_derivatives(compile_each_way):
             assert_close(actual, wanted)
 
 
+@pytest.mark.usefixtures("each_vector_width")
+def test_each_method_of_the_cpu():
+    """Few filters are computed along rows, many along filters, and one tap as a matrix product."""
+    group, rng = layers(), np.random.default_rng(8)
+    function = sg.compile(joined(group, "inputs"), joined(group, "outputs"), device="cpu")
+    images = {1: [(900,), (11,)], 2: [(29, 34), (6, 7)], 3: [(5, 6, 18), (5, 4, 5)]}
+    for channels, filters, taps in [(1, 1, 3), (1, 9, 3), (6, 1, 2), (37, 53, 3), (19, 100, 1)]:
+        for size in range(2):
+            cases = [
+                layer.case(rng, 3, channels, filters, images[layer.rank][size], [taps] * layer.rank)
+                for layer in group
+            ]
+            assert_cases([function], group, cases)
+
+
+@pytest.mark.parametrize("precision", ["full", "tf32"])
+@pytest.mark.parametrize(("channels", "filters"), [(1, 1), (1, 6), (32, 35)])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_the_cpu_spreads_no_infinity(stride, channels, filters, precision):
+    layer = Layer(2, "float32", stride=stride)
+    function = sg.compile(layer.inputs, layer.outputs[:3], device="cpu", precision=precision)
+    arrays, _ = layer.case(np.random.default_rng(9), 4, channels, filters, (21, 22), (3, 3))
+    for poisoned, place in [
+        (0, (1, 0, 5, -1)),
+        (0, (1, 0, 5, 1)),
+        (1, (0, 0, 1, 0)),
+        (3, (3, 0, 2, 0)),
+    ]:
+        x, w, bias, seed = given = [np.abs(array) + 1 for array in arrays]
+        given[poisoned][place] = np.inf
+        with np.errstate(invalid="ignore"):
+            expected = sg.compile(layer.inputs, layer.outputs[:3], mode="reference")(*given)
+        for actual, wanted in zip(function(x, w, bias, seed), expected, strict=True):
+            assert_allclose(actual, wanted, rtol=1e-4)
+
+
+@pytest.mark.usefixtures("each_vector_width")
+@pytest.mark.parametrize(
+    ("options", "all_sizes"),
+    [
+        (
+            {"padding": 1},
+            [
+                (2, 32, 48, (16, 16), (3, 3)),
+                (3, 29, 43, (13, 71), (3, 3)),
+                (40, 20, 50, (10, 10), (5, 5)),
+                (5, 33, 35, (17, 21), (3, 5)),
+                (1, 270, 100, (30, 31), (5, 3)),
+                (20, 90, 110, (2, 64), (4, 3)),
+            ],
+        ),
+        ({"padding": ((0, 9), (11, 0)), "groups": 2}, [(9, 64, 48, (9, 11), (3, 3))]),
+        ({"padding": "same"}, [(4, 70, 64, (301,), (5,))]),
+        ({"transposed": True, "padding": 2}, [(3, 32, 40, (20, 21), (3, 3))]),
+    ],
+    ids=["padded", "uneven", "line", "transposed"],
+)
+def test_tf32_lets_the_cpu_use_winograd(options, all_sizes):
+    layer, rng = Layer(len(all_sizes[0][-1]), "float32", **options), np.random.default_rng(10)
+    exact, fast = (
+        sg.compile(layer.inputs, layer.outputs[:3], device="cpu", precision=precision)
+        for precision in ("full", "tf32")
+    )
+    for sizes in all_sizes:
+        arrays, expected = layer.case(rng, *sizes)
+        for full, actual, wanted in zip(exact(*arrays), fast(*arrays), expected[:3], strict=True):
+            assert_close(full, wanted)
+            assert not np.array_equal(actual, full), sizes
+            scale = np.abs(full).max()
+            assert_allclose(actual, wanted.detach(), 0, 5e-5 * scale, err_msg=str(sizes))
+
+
+def test_padding_too_large_to_store():
+    far = 2**20
+    x, w, seed = (sg.tensor(None, [None] * 4, "float64") for _ in range(3))
+    y = sg.nn.conv(x, w, padding=far, dilation=far, groups=2)
+    function = sg.compile([x, w, seed], [y, *sg.vjp(y, [x, w], seed)], device="cpu")
+
+    # Only the middle tap meets the image.
+    layer = Layer(2, groups=2)
+    (x, middle, bias, seed), (y, dx, dw, _) = layer.case(
+        np.random.default_rng(12), 2, 3, 4, (5, 6), (1, 1)
+    )
+    w = np.pad(middle, [(0, 0), (0, 0), (1, 1), (1, 1)], constant_values=7)
+    expected = y - torch.tensor(bias)[:, None, None], dx, functional.pad(dw, [1] * 4)
+    for actual, wanted in zip(function(x, w, seed), expected, strict=True):
+        assert_close(actual, wanted)
+
+
+def test_small_integers_are_exact_on_the_cpu():
+    layer, rng = Layer(2, "float32", padding=1), np.random.default_rng(11)
+    arrays = [np.round(array) for array in layer.case(rng, 4, 32, 48, (16, 16), (3, 3))[0]]
+    results = sg.compile(layer.inputs, layer.outputs, device="cpu")(*arrays)
+    expected = sg.compile(layer.inputs, layer.outputs, mode="reference")(*arrays)
+    for actual, wanted in zip(results, expected, strict=True):
+        assert_array_equal(actual, wanted)
+
+
 THREADED = """
 import hashlib, numpy as np, symgraph as sg
 x, w = (sg.tensor(None, [None] * 4) for _ in range(2))
 y = sg.nn.conv(x, w, padding=1)
-function = sg.compile([x, w], [y, *sg.vjp(y, [x, w], y)], device="cpu")
-rng = np.random.default_rng(0)
-results = function(rng.random((7, 40, 20, 30), "f"), rng.random((24, 40, 3, 3), "f"))
-print(hashlib.sha256(b"".join(result.tobytes() for result in results)).hexdigest())
+rng, digest = np.random.default_rng(0), hashlib.sha256()
+for precision in ("full", "tf32"):
+    function = sg.compile([x, w], [y, *sg.vjp(y, [x, w], y)], device="cpu", precision=precision)
+    for samples, channels, filters in [(7, 40, 24), (1, 70, 90), (7, 1, 5)]:
+        shapes = (samples, channels, 20, 30), (filters, channels, 3, 3)
+        for result in function(*(rng.random(shape, "f") for shape in shapes)):
+            digest.update(result.tobytes())
+print(digest.hexdigest())
 """
 
 
-def test_the_number_of_threads_changes_no_bit():
-    def digest(threads):
-        root = os.path.dirname(os.path.dirname(sg.__file__))
-        environment = {**os.environ, "OMP_NUM_THREADS": str(threads)}
-        return subprocess.check_output([sys.executable, "-c", THREADED], env=environment, cwd=root)
-
-    assert digest(1) == digest(3)
+def test_the_number_of_threads_changes_no_bit(run_python):
+    digests = {run_python("-c", THREADED, OMP_NUM_THREADS=threads) for threads in (1, 3, 8)}
+    assert len(digests) == 1
 
 
 @pytest.mark.parametrize(
