@@ -61,6 +61,7 @@ template <class Known, PoolMode Mode, class T, class Place> class PoolRows {
   using At = Point<int64_t>;
   static constexpr bool is_max = Mode == PoolMode::max, has_places = !std::is_void_v<Place>;
   static constexpr bool is_average = !is_max && Mode != PoolMode::sum;
+  static constexpr int prefetch_distance = 2048 / sizeof(T);
 
   struct Pooled {
     Values values;
@@ -87,6 +88,7 @@ template <class Known, PoolMode Mode, class T, class Place> class PoolRows {
     for (int64_t z = zs.begin; z < zs.end; z++)
       for (int64_t y = ys.begin; y < ys.end; y++) {
         const int64_t first = start + in.offset(depth.cell(at.z, z), height.cell(at.y, y), 0);
+        __builtin_prefetch(image + first + prefetch_distance);
         Ints places = Ints() + Int(taps.offset(z, y, 0));
         for (int64_t x = 0; x < width.window; x++, places += 1) {
           const Values values = L::template load<Lane<T>>(image, size, first + x, width.stride);
