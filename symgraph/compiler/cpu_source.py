@@ -13,15 +13,18 @@ from symgraph.loops.index import OWN_ROW, PART, counter
 from symgraph.loops.instructions import Compute, Fold, Load, Require, Statement
 from symgraph.loops.kernel import Kernel
 from symgraph.loops.sweeps import Keep, Sweep, Sweeps
-from symgraph.loops.unroll import unrolled
+from symgraph.loops.unroll import unrolled, written_out
 from symgraph.ops.random import WORD_CODE
+
+_LONGEST_SHORT_ROW = 4  # GCC does not deal longer ones out to lanes.
+_MOST_WRITTEN_OUT = 400  # Statements.
 
 Loop = tuple[str, str, str]  # The counter, its first value, and its end.
 
 
 def print_for_cpu(kernel: Kernel) -> KernelSource:
     """Its `grid` is the number of tasks, that of elements, and the cost of an element."""
-    kernel = _sharing_random_blocks(kernel)
+    kernel = _across_short_rows(_sharing_random_blocks(kernel))
     tasks, signature = schedule(kernel), Signature(kernel.writes)
     values = _Skeleton(kernel, tasks, signature).values()
     kind = "column" if kernel.is_column else "row" if kernel.is_row else "map"
@@ -36,6 +39,17 @@ def _sharing_random_blocks(kernel: Kernel) -> Kernel:
     if not draws or not kernel.axes or not kernel.is_map:
         return kernel
     return unrolled(kernel, list(kernel.axes)[-1], 4)
+
+
+def _across_short_rows(kernel: Kernel) -> Kernel:
+    """Rows that would not fill a vector are written out, so that each takes one lane."""
+    length = product(kernel.extents(kernel.reduced))
+    is_short = isinstance(length, int) and 0 < length <= _LONGEST_SHORT_ROW
+    if not (is_short and kernel.is_row and kernel.kept and kernel.parts is None):
+        return kernel
+    effects = tuple(effect for effect in kernel.effects if OWN_ROW not in symbols(*effect.indices))
+    rows = written_out(replace(kernel, effects=effects))
+    return rows if len(rows.statements) <= _MOST_WRITTEN_OUT else kernel
 
 
 class _Skeleton:

@@ -39,12 +39,14 @@ _verdicts: dict[tuple[Feature, tuple[str, ...]], bool] = {}  # By the compiler's
 def vector_features() -> list[Feature]:
     """Those with which loops make the most of this processor's vectors."""
     features = [Feature(("-fopenmp-simd",))]
+    is_clang = "clang" in Path(toolchain.host_compiler()[0]).resolve().name
+    if not is_clang:  # That pass turns a chain of selections into branches that stay scalar.
+        features.append(Feature(("-fno-tree-pre",)))
     if toolchain.processor_has("avx512f"):
         features.append(Feature(("-mprefer-vector-width=512",)))
     if symbols := list(vector_functions()):
         # GCC takes the declarations in the source. Clang has a list of its own, and may call the
         # forms for AVX2 whether the processor has that or not.
-        is_clang = "clang" in Path(toolchain.host_compiler()[0]).resolve().name
         flags = ["-fveclib=libmvec"] if is_clang and toolchain.processor_has("avx2") else []
         declarations = "".join(f'extern "C" void {symbol}();\n' for symbol in symbols)
         calls = "".join(f"{symbol}(); " for symbol in symbols)

@@ -150,3 +150,22 @@ def with_one_reduced_axis(kernel: Kernel) -> Kernel:
     axes = {axis: extent for axis, extent in kernel.axes.items() if axis not in outer}
     copy = Copy({Counter(axis): position for axis, position in positions})
     return _Rewriter(kernel, {**axes, last: sizes.product(extents)}, [copy]).kernel()
+
+
+def written_out(kernel: Kernel) -> Kernel:
+    """A map with one iteration for each row of a kernel whose rows have a known length."""
+    kernel = with_one_reduced_axis(kernel)
+    [axis], [length] = kernel.reduced, kernel.extents(kernel.reduced)
+    assert isinstance(length, int)
+    copies = [Copy({Counter(axis): position}) for position in range(length)]
+    rows = _Rewriter(kernel, {a: kernel.axes[a] for a in kernel.kept}, copies).kernel(axis)
+
+    def without_fold(item: Instruction) -> Instruction:
+        if not isinstance(item, Fold):
+            return item
+        combiner = f"{item.combiner}<{{T}}>"
+        return Compute(
+            item.dtype, f"{combiner}::combine({combiner}::identity(), {{0}})", item.values
+        )
+
+    return replace(rows, instructions=tuple(map(without_fold, rows.instructions)))

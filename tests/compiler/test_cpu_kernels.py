@@ -45,7 +45,7 @@ def test_open_shapes_around_the_edges_of_blocks(build, dtype):
         assert_all_equal(f(values), build(values))
 
 
-@pytest.mark.parametrize("shape", [(3, 256, 550), (130, 9, 512)], ids=str)
+@pytest.mark.parametrize("shape", [(3, 256, 550), (130, 9, 512), (2, 1500, 3), (3, 2, 4)], ids=str)
 def test_known_shapes_around_the_edges_of_blocks(shape):
     x, values = sg.tensor("x", shape), whole_numbers(*shape)
     assert_all_equal(sg.compile([x], moves(x) + folds(x))(values), moves(values) + folds(values))
@@ -105,6 +105,21 @@ def test_threads_keep_their_own_row_between_sweeps(shape):
     powers = np.exp(values.astype("float64"))
     found = sg.compile([x], sg.nn.softmax(x))(values)
     np.testing.assert_allclose(found, powers / powers.sum(1, keepdims=True), rtol=2e-6)
+
+
+@pytest.mark.parametrize("length", [2, 3, 4])
+def test_short_rows_take_a_lane_each(length):
+    x, labels = sg.tensor("x", (None, length), "float64"), sg.vector("labels", "int64")
+    losses = sg.nn.cross_entropy(x, labels, reduction="none")
+    f = sg.compile([x, labels], [losses, sg.grad(losses.sum(), x)])
+    assert "fold_strip" not in f.source
+    values, classes = rng.standard_normal((3001, length)), rng.integers(length, size=3001)
+    shares = np.exp(values) / np.exp(values).sum(1, keepdims=True)
+    found, gradient = f(values, classes)
+    np.testing.assert_allclose(found, -np.log(shares[range(3001), classes]), 1e-12)
+    np.testing.assert_allclose(gradient, shares - np.eye(length)[classes], 0, 1e-14)
+    with pytest.raises(IndexError):
+        f(values, classes + 1)
 
 
 def test_a_bad_index_late_in_a_long_loop_is_reported():
