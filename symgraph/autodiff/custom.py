@@ -8,7 +8,6 @@ import functools
 import inspect
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any
 
 from symgraph.graph import (
@@ -23,6 +22,7 @@ from symgraph.graph import (
     rebuild,
 )
 from symgraph.graph.origin import building, current_origin
+from symgraph.graph.records import record
 from symgraph.graph.trees import Tree
 from symgraph.ops.broadcast import shaped_as
 from symgraph.ops.creation import zeros, zeros_like
@@ -34,7 +34,7 @@ _DEEPEST = 3  # A rule may call its own function. Each level of that serves one 
 _BEING_TRACED: ContextVar[tuple[object, ...]] = ContextVar("being_traced", default=())
 
 
-@dataclass(frozen=True)
+@record
 class Seed(Op):
     """Stands for the gradient of a result, in the rule of a `CustomGradient`."""
 
@@ -44,7 +44,7 @@ class Seed(Op):
         return TensorType(result.shape, result.dtype)
 
 
-@dataclass(frozen=True)
+@record
 class CustomGradient(Op):
     """Its first inputs, the results, unchanged.
 

@@ -7,7 +7,6 @@ gradient.
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from symgraph.autodiff.custom import without_custom_gradients
@@ -27,6 +26,7 @@ from symgraph.graph import (
     operation,
 )
 from symgraph.graph.origin import building
+from symgraph.graph.records import record
 from symgraph.ops.cast import converted
 from symgraph.ops.creation import zeros_like
 from symgraph.ops.identity import StopGradient
@@ -44,7 +44,7 @@ class Operands(NamedTuple):
     leaves: Sequence[Any]
 
 
-@dataclass(frozen=True)
+@record
 class Gradient(Op):
     """A vector-Jacobian product that is yet to be written out. Its inputs are `Operands`."""
 

@@ -20,6 +20,7 @@ _ERRORS = (NotImplementedError, MemoryError, OverflowError, IndexError, TypeErro
 RESUME = "#line RESUME"  # Stands where generated text follows a user's.
 
 
+@cache
 def c_type(dtype: np.dtype) -> str:
     return _TYPES.get(dtype.name, f"{dtype.name}_t")
 

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import tempfile
 import time
 import zlib
 from collections.abc import Callable
@@ -38,6 +37,8 @@ def find(key: str) -> tuple[Path, Any] | None:
 
 def create(key: str, fill: Callable[[Path], Any]) -> Path:
     """Make an entry. `fill` writes its files into a private folder and returns its notes."""
+    import tempfile  # A function from the cache does without it.
+
     root = cache_root()
     drafts = root / "drafts"
     try:

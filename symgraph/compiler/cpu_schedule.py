@@ -4,9 +4,9 @@ A task is a block of about a thousand elements, or a whole row or part. The bloc
 the shapes, so the number of threads changes no bit of a result.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from symgraph.graph.records import record
 from symgraph.graph.sizes import Size, ceil_divide, floor_divide, maximum, minimum, product
 from symgraph.loops.index import PART, TASK, counter, quotient, unravel
 from symgraph.loops.instructions import Compute
@@ -23,7 +23,7 @@ class Span(NamedTuple):
     end: Size
 
 
-@dataclass(frozen=True)
+@record
 class Schedule:
     tasks: Size
     spans: dict[int, Span]  # For each axis, and for `PART`, what the task `TASK` covers.

@@ -4,13 +4,13 @@ import ctypes
 import re
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
 from symgraph.compiler import toolchain
 from symgraph.compiler.sections import read_text, with_local_headers, without_comments
+from symgraph.graph.records import record
 
 T = TypeVar("T")
 
@@ -23,7 +23,7 @@ _VECTOR_CANDIDATES = {
 _OPENMP_THREADS = re.compile(r"omp(?<!\womp)(?:\.h\b|\s+(?!simd\b|declare\b)\w)")
 
 
-@dataclass(frozen=True)
+@record
 class Feature:
     """Flags for the compiler, and a source that builds with them only if they work."""
 

@@ -13,8 +13,6 @@ import numpy as np
 from symgraph.compiler import prebuilt
 from symgraph.compiler.function_graph import FunctionGraph
 from symgraph.compiler.options import Options, Target
-from symgraph.compiler.passes import differentiated
-from symgraph.compiler.sections import with_local_headers
 from symgraph.graph import Constant, Size, Variable, sizes
 from symgraph.graph.sizes import Atom, Call
 from symgraph.ops.c_op import C_CODE, COp
@@ -61,17 +59,25 @@ def module_fingerprint(graph: FunctionGraph, options: Options, target: Target) -
     yield list(RULES)
     yield from _structure(graph)
     if any(not node.op._is_built_in for node in graph.nodes):
-        # What a user's Python code does is known only from its results, and a gradient may
-        # bring in further ops with files of their own.
-        expanded = differentiated(graph, options)
-        yield from _structure(expanded)
-        ops = [node.op for node in expanded.nodes]
-        for op in {
-            op.identity: op for op in ops if isinstance(op, COp) and not op._is_built_in
-        }.values():
-            yield op.main, op.capturable, op.array_inputs, op.libraries.get(target.device)
-            yield op.concurrent, op.only_launches(options.kernels)
-            yield from _contents(with_local_headers(op.section_files(target.device)))
+        yield from _users_ops(graph, options, target)
+
+
+def _users_ops(graph: FunctionGraph, options: Options, target: Target) -> Iterator[Any]:
+    """What a user's Python code does is known only from its results, and a gradient may bring in
+    further ops with files of their own."""
+    # Other functions from the cache do without these.
+    from symgraph.compiler.passes import differentiated
+    from symgraph.compiler.sections import with_local_headers
+
+    expanded = differentiated(graph, options)
+    yield from _structure(expanded)
+    ops = [node.op for node in expanded.nodes]
+    for op in {
+        op.identity: op for op in ops if isinstance(op, COp) and not op._is_built_in
+    }.values():
+        yield op.main, op.capturable, op.array_inputs, op.libraries.get(target.device)
+        yield op.concurrent, op.only_launches(options.kernels)
+        yield from _contents(with_local_headers(op.section_files(target.device)))
 
 
 def _structure(graph: FunctionGraph) -> Iterator[Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from symgraph.graph import (
@@ -22,6 +23,7 @@ from symgraph.graph import (
     nodes_in_order,
 )
 from symgraph.graph.origin import building, current_origin
+from symgraph.graph.records import record
 from symgraph.graph.sizes import Atom
 from symgraph.graph.traversal import depth_first
 from symgraph.ops.cast import Cast, converted
@@ -31,7 +33,7 @@ from symgraph.ops.shape import SpecifyShape
 from symgraph.ops.substitution import Pairs, as_mapping, substitute
 
 
-@dataclass(frozen=True)
+@record
 class SizeCheck:
     """A check that each call makes, with what its error shows."""
 
@@ -74,8 +76,8 @@ class FunctionGraph:
             updates=dict(zip(self.updates, roots[b:], strict=True)),
         )
 
-    @property
-    def nodes(self) -> list[Node]:
+    @cached_property
+    def nodes(self) -> Sequence[Node]:
         return nodes_in_order(self.roots)
 
     @property

@@ -2,9 +2,10 @@
 
 import enum
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from symgraph.graph import Size, sizes
+from symgraph.graph.records import record
 from symgraph.graph.sizes import Call, Expr, ceil_divide, if_negative, minimum, product
 from symgraph.loops.index import Counter, counter
 from symgraph.loops.instructions import Load, Store, Tally
@@ -34,7 +35,7 @@ class Skeleton(enum.Enum):
     COLUMN = "column"  # The same, but neighbouring threads take neighbouring rows.
 
 
-@dataclass(frozen=True)
+@record
 class Schedule:
     """`lanes` threads share each row of `kernel`, and a block takes `rows` at a time."""
 

@@ -1,21 +1,19 @@
 """Builds a module's host code from translation units, which compile at the same time."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from symgraph.compiler import cache, toolchain
 from symgraph.compiler.features import OPENMP, Feature, uses_openmp, vector_features, with_available
 from symgraph.compiler.fingerprint import digest, own_sources
-from symgraph.compiler.toolchain import Library
+from symgraph.compiler.toolchain import MODULE_LIBRARY, Library
 from symgraph.compiler.workers import Workers
+from symgraph.graph.records import record
 from symgraph.ops.c_op import C_CODE
 
-MODULE_LIBRARY = "module.so"
 
-
-@dataclass(frozen=True)
+@record
 class Unit:
     """A C++ file. One that `is_numeric` computes, and one that `recurs` is cached by itself."""
 

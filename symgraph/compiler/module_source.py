@@ -1,7 +1,6 @@
 """Prints a program as one module: its kernels, its spliced sections, and tables for the runtime."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from symgraph.compiler import toolchain
@@ -18,6 +17,7 @@ from symgraph.compiler.program import OpCall, Operand, Place, Program, Repeat, S
 from symgraph.compiler.size_table import SizeTable
 from symgraph.compiler.statement_source import FAULT_RECORD, KernelSource, Parameter
 from symgraph.graph import Origin, Shape
+from symgraph.graph.records import record
 from symgraph.graph.sizes import Expr, product
 from symgraph.graph.types import size_values
 from symgraph.loops.index import Turn
@@ -29,7 +29,7 @@ HOST_FILE, DEVICE_FILE = "module.cpp", "kernels.cu"
 _UNIT_LENGTH = 4000  # Of kernels that take a few times as long as starting the compiler does.
 
 
-@dataclass(frozen=True)
+@record
 class ModuleSource:
     host: Sequence[Unit]
     device: str | None

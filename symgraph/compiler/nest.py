@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from symgraph.graph import Shape, Size
+from symgraph.graph.records import record
 from symgraph.graph.sizes import product
 from symgraph.loops.body import Piece
 from symgraph.loops.index import Index, counter
@@ -15,7 +16,7 @@ _TALLIED_LENGTHS = range(256, 8192 + 1)
 MOST_PRODUCTS = 4  # In one kernel. Each needs shared memory.
 
 
-@dataclass(frozen=True)
+@record
 class Nest:
     """Loops by their extents. Whole reductions run over `reduced`, and split ones over `split`."""
 

@@ -7,7 +7,6 @@ the module's main file.
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from symgraph.compiler.c_text import render, with_line_numbers
@@ -16,6 +15,7 @@ from symgraph.compiler.host_code import Unit
 from symgraph.compiler.sections import parse_sections
 from symgraph.compiler.splice import HOOKS, SplicedNode, Splicer, signature
 from symgraph.graph import Node
+from symgraph.graph.records import record
 from symgraph.ops.c_op import COp
 
 _STATEFUL = ("init_code", "init_code_apply", "init_code_struct", "cleanup_code_struct")
@@ -28,7 +28,7 @@ _LIBRARY_HEADERS = {
 Files = tuple[Path, ...]
 
 
-@dataclass(frozen=True)
+@record
 class EntryPoints:
     """C expressions for the first members of an `sg::OpCall`."""
 

@@ -4,6 +4,7 @@ import numbers
 from dataclasses import dataclass
 from typing import Any
 
+from symgraph.graph.records import record
 from symgraph.rewrites import RULES
 
 KERNELS = ("auto", "library", "own")  # In the order of `sg_kernels` in symgraph.h.
@@ -32,7 +33,7 @@ class Options:
         object.__setattr__(self, "disable", tuple(sorted(names)))
 
 
-@dataclass(frozen=True)
+@record
 class Target:
     """A kind of device. For "cuda", `architecture` is a compute capability such as 90."""
 

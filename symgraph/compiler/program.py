@@ -11,12 +11,13 @@ import numpy as np
 
 from symgraph.compiler.function_graph import FunctionGraph
 from symgraph.graph import Node, Origin, Shape, Size, sizes
+from symgraph.graph.records import record
 from symgraph.graph.sizes import Atom
 from symgraph.loops.instructions import Buffer
 from symgraph.loops.kernel import Bundle, Kernel
 
 
-@dataclass(frozen=True)
+@record
 class Operand:
     """A buffer under some shape."""
 
@@ -24,7 +25,7 @@ class Operand:
     shape: Shape
 
 
-@dataclass(frozen=True)
+@record
 class OpCall:
     """A node whose op is written in section files."""
 
@@ -47,7 +48,7 @@ class OpCall:
     can_fault, is_commit = True, False
 
 
-@dataclass(frozen=True)
+@record
 class Repeat:
     """Runs `body` for each position below `length`, or below the int64 in `limit`.
 
@@ -111,7 +112,7 @@ class Place(enum.Enum):
     ARENA = enum.auto()
 
 
-@dataclass(frozen=True)
+@record
 class Placement:
     """`index` counts within the place; for a constant it is a byte offset."""
 

@@ -3,9 +3,9 @@
 import difflib
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
+from symgraph.graph.records import record
 from symgraph.graph.traversal import depth_first
 
 SECTIONS = (
@@ -31,7 +31,7 @@ _COMMENT_OR_STRING = re.compile(
 LOCAL_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([^"\n]+)"[^\n]*', re.M)
 
 
-@dataclass(frozen=True)
+@record
 class Fragment:
     """The text under one marker, and where it starts."""
 

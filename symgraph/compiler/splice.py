@@ -5,7 +5,7 @@ import itertools
 import numbers
 import re
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ from symgraph.compiler.sections import (
     without_comments,
 )
 from symgraph.graph import Node, dtypes
+from symgraph.graph.records import record
 from symgraph.ops.c_op import COp
 
 Macros = dict[str, str]
@@ -38,7 +39,7 @@ _PER_NODE_DEFINITIONS = ("support_code_apply", "support_code_struct", "init_code
 _PER_COPY = re.compile(r"\b(?:APPLY_SPECIFIC|static|thread_local|__thread|__COUNTER__)\b")
 
 
-@dataclass(frozen=True)
+@record
 class SplicedNode:
     """The text of each per-node section within its macros, and the bodies of its `HOOKS`."""
 
@@ -48,7 +49,7 @@ class SplicedNode:
     has_kernels: bool
 
 
-@dataclass(frozen=True)
+@record
 class KernelSet:
     namespace: str
     includes: list[str]

@@ -1,13 +1,13 @@
 """Prints the statements of kernels as C++, and collects the parameters that they use."""
 
 from collections.abc import Container, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from symgraph.compiler.c_text import c_number, c_type
 from symgraph.graph import Size, dtypes, sizes
+from symgraph.graph.records import record
 from symgraph.graph.sizes import Atom, Call, Expr
 from symgraph.loops.index import (
     OWN_ROW,
@@ -48,7 +48,7 @@ _COUNTER_NAMES = {PART.axis: "part", TASK.axis: "task", OWN_ROW.axis: "own_row"}
 Parameter = Buffer | Expr | Turn | Fault | str
 
 
-@dataclass(frozen=True)
+@record
 class KernelSource:
     text: str
     parameters: list[Parameter]

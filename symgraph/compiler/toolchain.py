@@ -6,16 +6,16 @@ import os
 import platform
 import shlex
 import shutil
-import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from symgraph.graph.records import record
 from symgraph.ops.c_op import C_CODE
 
 INCLUDE = C_CODE / "include"
+MODULE_LIBRARY = "module.so"  # As the runtime opens it.
 
 _COMMON = ("-std=c++17", "-fPIC", "-pipe", "-fvisibility=hidden", "-Werror=return-type")
 _PARALLEL_FLAGS = ("-flto=auto", "--param=lto-min-partition=2000")
@@ -33,7 +33,7 @@ NUMERIC_FLAGS = (
 _LONGEST_REPORT = 30  # Lines of the compiler's output.
 
 
-@dataclass(frozen=True)
+@record
 class Library:
     """A shared library: at `path`, or else wherever the linker finds its name."""
 
@@ -154,6 +154,8 @@ def _compiling(libraries: Sequence[Library]) -> list[str]:
 
 def _run(arguments: Sequence[str], output: Path) -> None:
     """Relative paths start at the folder of `output`."""
+    import subprocess  # A function from the cache does without it.
+
     command = [*host_compiler(), *arguments, "-o", output.name]
     finished = subprocess.run(command, cwd=output.parent, capture_output=True)
     if finished.returncode:

@@ -4,13 +4,14 @@ import math
 import numbers
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from symgraph.control.tracing import given_way, in_body, predicate
 from symgraph.graph import Origin, Variable, dtypes, rebuild
 from symgraph.graph.leaves import constant
 from symgraph.graph.origin import building, current_origin
+from symgraph.graph.records import record
 from symgraph.graph.sizes import show_shape
 from symgraph.graph.trees import Tree
 from symgraph.ops.broadcast import AssertSize
@@ -22,7 +23,7 @@ from symgraph.ops.sizes import as_size, dim
 _OPEN_SEGMENT = 32  # Steps between checkpoints, if the length is open.
 
 
-@dataclass(frozen=True)
+@record
 class _Body:
     """One step, as the user's function built it."""
 

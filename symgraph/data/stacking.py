@@ -1,13 +1,13 @@
 """Takes examples apart into fields, and stacks each field with padding."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from symgraph.graph import dtypes
+from symgraph.graph.records import record
 from symgraph.runtime.gpu_arguments import host_array
 
 
@@ -15,7 +15,7 @@ class PaddingError(ValueError, OverflowError):
     """A dtype cannot hold the padding. NumPy raises the one or the other, by the value."""
 
 
-@dataclass(frozen=True)
+@record
 class Stack:
     """One field of a batch, checked but not yet written anywhere."""
 

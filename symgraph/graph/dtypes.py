@@ -31,6 +31,8 @@ FLOAT64 = np.dtype("float64")
 
 def as_dtype(dtype: Any) -> np.dtype:
     """Return the supported dtype that `dtype` names, in this machine's byte order."""
+    if isinstance(dtype, np.dtype) and (supported := _SUPPORTED.get(dtype)) is not None:
+        return supported
     named = _ml_dtypes().bfloat16 if isinstance(dtype, str) and dtype == "bfloat16" else dtype
     named = np.dtype(named)
     supported = _SUPPORTED.get(named if named.isnative else named.newbyteorder())

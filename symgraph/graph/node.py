@@ -6,15 +6,17 @@ import dataclasses
 import enum
 import hashlib
 import itertools
+import operator
 import re
 from collections.abc import Iterable, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
 
 from symgraph.graph import dtypes
 from symgraph.graph.leaves import as_variable
+from symgraph.graph.memo import table_of
 from symgraph.graph.origin import Origin, building, current_origin, perform
 from symgraph.graph.traversal import nodes_in_order
 from symgraph.graph.types import Check, Strength, TensorType
@@ -22,6 +24,8 @@ from symgraph.graph.variable import METHODS, Variable
 
 Variables = Sequence[Variable]
 Gradients = Sequence[Variable | None]
+_Inference = tuple[tuple[Check, ...], list[tuple[TensorType, Strength]]]
+_type_and_strength = operator.attrgetter("type", "strength")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,13 +92,18 @@ class Op:
         return type(self).__module__.startswith("symgraph.")
 
     @property
+    def _infers_from_types(self) -> bool:
+        """Whether a node's checks, types and strengths surely follow from its inputs' own."""
+        return self._is_built_in
+
+    @property
     def label(self) -> str:
         """The op's name in errors and printed graphs."""
         return _snake_case(type(self).__name__)
 
     @property
     def fields(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {name: getattr(self, name) for name in _field_names(type(self))}
 
     @cached_property
     def identity(self) -> tuple[type, str]:
@@ -104,6 +113,8 @@ class Op:
 
 def _spelled(value: Any) -> str:
     """Text that differs for different values. A `repr` may abbreviate, so few are trusted."""
+    if type(value) in (int, bool, str):
+        return repr(value)
     if isinstance(value, (tuple, list)):
         return f"({', '.join(map(_spelled, value))})"
     if isinstance(value, (np.ndarray, np.generic)):
@@ -113,6 +124,11 @@ def _spelled(value: Any) -> str:
     is_plain = value is None or isinstance(value, (int, float, str, type, np.dtype, enum.Enum))
     is_ours = type(value).__module__.startswith("symgraph.")
     return repr(value) if is_plain or is_ours else f"<{id(value)}>"
+
+
+@lru_cache(256)
+def _field_names(kind: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind)]
 
 
 @cache
@@ -130,15 +146,26 @@ class Node:
         self.op = op
         self.inputs = tuple(inputs)
         self.origin = origin
-        self.checks = tuple(self._open_checks())
-        types = op._output_types(self.inputs)
-        types = [types] if isinstance(types, TensorType) else list(types)
-        self.outputs: tuple[Variable, ...] = tuple(
-            Variable(type_, origin, strength)
-            for type_, strength in zip(types, op._strengths(self.inputs, types), strict=True)
-        )
-        for index, output in enumerate(self.outputs):
+        self.checks, inferred = self._inferred()
+        outputs = []
+        for index, (type_, strength) in enumerate(inferred):
+            outputs.append(output := Variable(type_, origin, strength))
             output.node, output.index = self, index
+        self.outputs: tuple[Variable, ...] = tuple(outputs)
+        # The inputs whose elements the op reads.
+        self.arrays: tuple[Variable, ...] = self.inputs[: op.array_inputs]
+
+    def _inferred(self) -> _Inference:
+        """Nodes of one op over equal types share what follows from those."""
+        if (table := table_of(Node)) is None or not self.op._infers_from_types:
+            return self._infer()
+        key = (self.op.identity, *map(_type_and_strength, self.inputs))
+        return table.get(key) or table.setdefault(key, self._infer())
+
+    def _infer(self) -> _Inference:
+        checks, types = tuple(self._open_checks()), self.op._output_types(self.inputs)
+        types = [types] if isinstance(types, TensorType) else list(types)
+        return checks, list(zip(types, self.op._strengths(self.inputs, types), strict=True))
 
     def _open_checks(self) -> Iterable[Check]:
         for check in self.op.checks(*(variable.type for variable in self.inputs)):
@@ -149,22 +176,18 @@ class Node:
                 yield check
 
     @property
-    def arrays(self) -> tuple[Variable, ...]:
-        """The inputs whose elements the op reads."""
-        return self.inputs[: self.op.array_inputs]
-
-    @property
     def sizes(self) -> tuple[Variable, ...]:
         return self.inputs[len(self.arrays) :]
 
     def with_inputs(self, inputs: Variables) -> Node:
         """This node over other inputs; itself if they are the same."""
-        if all(new is old for new, old in zip(inputs, self.inputs, strict=True)):
+        assert len(inputs) == len(self.inputs)
+        if all(map(operator.is_, inputs, self.inputs)):
             return self
         with building(self.origin, inputs):
             node = Node(self.op, inputs, self.origin)
-        for new, old in zip(node.outputs, self.outputs, strict=True):
-            new.name = old.name
+        for old in self.outputs:
+            node.outputs[old.index].name = old.name
         return node
 
     def user_operands(self) -> list[Variable]:

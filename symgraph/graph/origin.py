@@ -6,7 +6,6 @@ import functools
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar
@@ -53,20 +52,23 @@ def current_origin(operation: str) -> Origin:
     return Origin(operation, frame.f_code.co_filename, frame.f_lineno)
 
 
-@contextmanager
-def building(origin: Origin, operands: Iterable[Any] = ()) -> Iterator[None]:
+class building:  # noqa: N801
     """Attribute the nodes built and the errors raised inside to `origin`."""
-    token = _current.set(origin)
-    try:
-        yield
-    except _DESCRIBED as error:
-        if type(error) not in _DESCRIBED or hasattr(error, "origin"):
-            raise
-        described = type(error)(origin.describe(_shapes(operands), str(error)))
-        described.origin = origin  # type: ignore[attr-defined]
-        raise described.with_traceback(error.__traceback__) from None
-    finally:
-        _current.reset(token)
+
+    __slots__ = ("_operands", "_origin", "_token")
+
+    def __init__(self, origin: Origin, operands: Iterable[Any] = ()) -> None:
+        self._origin, self._operands = origin, operands
+
+    def __enter__(self) -> None:
+        self._token = _current.set(self._origin)
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        _current.reset(self._token)
+        if error is not None and kind in _DESCRIBED and not hasattr(error, "origin"):
+            described = kind(self._origin.describe(_shapes(self._operands), str(error)))
+            described.origin = self._origin
+            raise described.with_traceback(traceback) from None
 
 
 def perform(name: str, function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:

@@ -12,6 +12,9 @@ from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from typing import Any, TypeAlias
 
+from symgraph.graph.memo import remembered
+from symgraph.graph.records import record
+
 
 class Atom:
     """A factor that is no polynomial itself."""
@@ -32,7 +35,7 @@ class Symbol(Atom):
         return self.name or "?"
 
 
-@dataclass(frozen=True)
+@record
 class Function:
     """An integer function. `name` is also its name in C (arithmetic.h)."""
 
@@ -100,9 +103,11 @@ class Expr:
     def factors(self) -> Iterator[Atom]:
         return (atom for monomial in self.terms for atom, _ in monomial)
 
+    @remembered
     def __add__(self, other: Size) -> Size:
         return _collect([*self.terms.items(), *_terms(other).items()])
 
+    @remembered
     def __mul__(self, other: Size) -> Size:
         return _collect(
             (_multiply(left, right), a * b)

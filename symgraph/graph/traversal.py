@@ -37,12 +37,25 @@ def depth_first(roots: Iterable[T], parents: Callable[[T], Iterable[T]]) -> list
 
 def nodes_in_order(roots: Iterable[Variable], stop: Container[Variable] = ()) -> list[Node]:
     """The nodes that `roots` depend on, short of the variables in `stop`, inputs first."""
+    # This is `depth_first`, without a call for each node. Every pass spends time here.
+    order: list[Node] = []
+    seen: set[Node | None] = {None}
     stop = stop or frozenset()
-
-    def producers(variables: Iterable[Variable]) -> list[Node]:
-        return [v.node for v in variables if v.node and v not in stop]
-
-    return depth_first(producers(roots), lambda node: producers(node.inputs))
+    path: list[Node] = []
+    waiting = [iter(roots)]
+    while waiting:
+        for variable in waiting[-1]:
+            if (node := variable.node) not in seen and variable not in stop:
+                assert node
+                seen.add(node)
+                path.append(node)
+                waiting.append(iter(node.inputs))
+                break
+        else:
+            waiting.pop()
+            if path:
+                order.append(path.pop())
+    return order
 
 
 def leaves_of(roots: Sequence[Variable]) -> list[Variable]:
@@ -59,7 +72,8 @@ def rebuild(
     """`roots` with `replacements` made. `visit` gives the outputs to use for each rebuilt node."""
     current = dict(replacements)
     for node in nodes_in_order(roots, stop=replacements):
-        outputs = visit(node.with_inputs([current.get(v, v) for v in node.inputs]))
-        for old, new in zip(node.outputs, outputs, strict=True):
-            current.setdefault(old, new)
+        outputs = visit(node.with_inputs([*map(current.get, node.inputs, node.inputs)]))
+        if outputs is not node.outputs:
+            for old, new in zip(node.outputs, outputs, strict=True):
+                current.setdefault(old, new)
     return [current.get(root, root) for root in roots]

@@ -6,7 +6,8 @@ import enum
 import numbers
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -23,8 +24,10 @@ class Strength(enum.Enum):
     COUNT = 1  # Integers computed from booleans: firm themselves, but floats from them are weak.
     FIRM = 2
 
+    __hash__ = object.__hash__  # That of `Enum` is Python code.
 
-@dataclass(frozen=True, init=False)
+
+@dataclass(frozen=True, init=False, eq=False)
 class TensorType:
     """A shape and a dtype. `value` is set for integer scalars that are sizes."""
 
@@ -32,21 +35,32 @@ class TensorType:
     dtype: np.dtype
     value: Size | None
 
+    if TYPE_CHECKING:
+        ndim: ClassVar[int]
+        _hash: ClassVar[int]
+
     def __init__(self, shape: Iterable[Any], dtype: Any, value: Size | None = None) -> None:
-        shape = tuple(size if isinstance(size, Expr) else int(size) for size in shape)
+        shape = tuple([size if isinstance(size, Expr) else int(size) for size in shape])
         if len(shape) > MAX_RANK:
             raise ValueError(f"{len(shape)} axes are more than the {MAX_RANK} allowed")
-        object.__setattr__(self, "shape", shape)
-        object.__setattr__(self, "dtype", dtypes.as_dtype(dtype))
-        object.__setattr__(self, "value", value)
+        dtype = dtypes.as_dtype(dtype)
+        vars(self).update(shape=shape, dtype=dtype, value=value, ndim=len(shape))
+        vars(self)["_hash"] = hash((shape, dtype, value))
 
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
+    @cached_property
     def size(self) -> Size:
         return sizes.product(self.shape)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, TensorType):
+            return NotImplemented
+        return (self.shape, self.dtype, self.value) == (other.shape, other.dtype, other.value)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TensorType, (self.shape, self.dtype, self.value)  # Hashes differ between processes.
 
     def __str__(self) -> str:
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"

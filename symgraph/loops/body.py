@@ -3,13 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from symgraph.graph import Node, Variable, dtypes, sizes
+from symgraph.graph.records import record
 from symgraph.graph.sizes import Expr, Shape, Size
 from symgraph.loops.index import Index, Loaded
 from symgraph.loops.instructions import Compute, Effect, Holds, Instruction, Literal, Position, Ref
@@ -88,7 +88,7 @@ class Body(ABC):
             raise
 
 
-@dataclass(frozen=True)
+@record
 class Piece:
     """A loop that an op needs. Fusion gathers pieces into kernels.
 

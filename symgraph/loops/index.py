@@ -2,29 +2,29 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from symgraph.graph import sizes
+from symgraph.graph.records import record
 from symgraph.graph.sizes import Atom, Call, Expr, Shape, Size
 
 Index = tuple[Size, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Counter(Atom):
     """The position along one axis of a kernel's loops."""
 
     axis: int
 
 
-@dataclass(frozen=True)
+@record
 class Loaded(Atom):
     """A position that an instruction of the kernel computes, and which is known to be valid."""
 
     instruction: int
 
 
-@dataclass(frozen=True)
+@record
 class Turn(Atom):
     """The position of a loop that runs the kernel again and again. The outermost has depth 0."""
 

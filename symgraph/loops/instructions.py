@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from symgraph.graph import Node, Origin, sizes
+from symgraph.graph.records import record
 from symgraph.graph.sizes import Shape, Size
 from symgraph.loops.index import Counter, Loaded, counter
 
@@ -22,7 +23,7 @@ class Buffer:
     shape: Shape
 
 
-@dataclass(frozen=True)
+@record
 class Statement:
     @property
     def values(self) -> tuple[Ref, ...]:
@@ -45,19 +46,19 @@ class Statement:
         return self
 
 
-@dataclass(frozen=True)
+@record
 class Instruction(Statement):
     """A statement that gives a value: a scalar, or else a vector of adjacent elements."""
 
     dtype: np.dtype
 
 
-@dataclass(frozen=True)
+@record
 class Literal(Instruction):
     data: bytes  # Not a number, since -0.0 must differ from 0.0 and NaN equal itself.
 
 
-@dataclass(frozen=True)
+@record
 class Position(Instruction):
     """An index expression as a value."""
 
@@ -71,7 +72,7 @@ class Position(Instruction):
         return replace(self, index=change(self.index))
 
 
-@dataclass(frozen=True)
+@record
 class Holds(Instruction):
     """Whether none of `guards` is negative."""
 
@@ -93,7 +94,7 @@ class Access:
         return Counter(axis) not in sizes.symbols(self.offset - counter(axis))
 
 
-@dataclass(frozen=True)
+@record
 class Load(Instruction, Access):
     """An element of a buffer; zero, without touching memory, if any of `guards` is negative."""
 
@@ -110,7 +111,7 @@ class Load(Instruction, Access):
         return replace(self, offset=change(self.offset), guards=tuple(map(change, self.guards)))
 
 
-@dataclass(frozen=True)
+@record
 class Entry(Instruction):
     """An entry of the matrix product `node`, whose shape is that of the kernel's loops."""
 
@@ -127,7 +128,7 @@ class Entry(Instruction):
         return replace(self, row=change(self.row), column=change(self.column))
 
 
-@dataclass(frozen=True)
+@record
 class Compute(Instruction):
     """A C expression over `{0}`, `{1}`, ... A costly one calls the maths library."""
 
@@ -143,7 +144,7 @@ class Compute(Instruction):
         return replace(self, arguments=tuple(values))
 
 
-@dataclass(frozen=True)
+@record
 class Element(Instruction):
     """One element of a vector."""
 
@@ -158,7 +159,7 @@ class Element(Instruction):
         return replace(self, vector=values[0])
 
 
-@dataclass(frozen=True)
+@record
 class Fold(Instruction):
     """`value` combined over the kernel's reduced axes. `combiner` is a struct in reduce.h."""
 
@@ -173,7 +174,7 @@ class Fold(Instruction):
         return replace(self, value=values[0])
 
 
-@dataclass(frozen=True)
+@record
 class Store(Statement, Access):
     """Writes `value`, or with a `combiner` merges it into what is there, if `guards` hold."""
 
@@ -199,12 +200,12 @@ class Store(Statement, Access):
         return replace(self, value=values[0], following=tuple(values[1:]))
 
 
-@dataclass(frozen=True)
+@record
 class Tally(Store):
     """Combines `value` over all the rows in one part of a row kernel, and then writes it."""
 
 
-@dataclass(frozen=True)
+@record
 class Fault:
     """An error that only the data can reveal. `message` may hold two `%lld`."""
 
@@ -213,7 +214,7 @@ class Fault:
     origin: Origin
 
 
-@dataclass(frozen=True)
+@record
 class Require(Statement):
     """Fails the call if `guards` hold and `condition` is false. `shown` fills the message."""
 

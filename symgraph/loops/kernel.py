@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from symgraph.graph import Origin, sizes
+from symgraph.graph.records import record
 from symgraph.graph.sizes import Shape, Size, Substitution
 from symgraph.loops.index import Counter, counter, ravel
 from symgraph.loops.instructions import (
@@ -24,7 +25,7 @@ from symgraph.loops.instructions import (
 )
 
 
-@dataclass(frozen=True)
+@record
 class Kernel:
     """Runs `effects` for each index of `axes`; instructions that they do not need are dead.
 
@@ -160,7 +161,7 @@ class Kernel:
         )
 
 
-@dataclass(frozen=True)
+@record
 class Bundle:
     """Maps that do not depend on each other, for one launch."""
 

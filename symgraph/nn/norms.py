@@ -1,11 +1,11 @@
 """Layer and batch normalization."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 from symgraph import ops
 from symgraph.graph import Check, Op, TensorType, Variable, as_variable, operation, sizes
+from symgraph.graph.records import record
 from symgraph.graph.types import size_values
 from symgraph.nn.arguments import widened
 from symgraph.ops.broadcast import shaped_as, spread_like, without
@@ -28,7 +28,7 @@ def layer_norm(x: Any, scale: Any, bias: Any, *, eps: float = 1e-5) -> Variable:
     return converted(deviations * (1 / ops.sqrt(variance + eps)) * scale + bias, x.dtype)
 
 
-@dataclass(frozen=True)
+@record
 class SampleCount(Op):
     """The number of values in a channel, as a size, checked to be enough for a variance."""
 

@@ -1,14 +1,13 @@
 """Exact binomial draws: by inversion for a small mean, else by rejection. random.h says more."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from symgraph.graph.records import record
 from symgraph.ops.random import Sampler
 from symgraph.ops.random_bits import attempt_words, by_rejection, fraction
 
 
-@dataclass(frozen=True)
+@record
 class Binomial(Sampler):
     """The successes among `n` (int64) trials of probability `p` (float64)."""
 

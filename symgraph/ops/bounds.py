@@ -1,11 +1,11 @@
 """Checks of integer data, such as indices and labels, made on the device."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import numpy as np
 
 from symgraph.graph import Node, TensorType, dtypes
+from symgraph.graph.records import record
 from symgraph.graph.types import size_values
 from symgraph.loops.body import Body, Piece
 from symgraph.loops.index import Index
@@ -13,7 +13,7 @@ from symgraph.loops.instructions import Fault, Require
 from symgraph.ops.lowering import Looped
 
 
-@dataclass(frozen=True)
+@record
 class InRange(Looped):
     """Passes on int64 values in `[low, high)`. Any other fails the call and is passed on as 0.
 

@@ -1,13 +1,13 @@
 """Adding and dropping axes. All broadcasting is spelled out with these two ops."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 
 from symgraph.graph import Check, Gradients, Node, TensorType, Variable, Variables, as_variable
 from symgraph.graph.origin import operation
+from symgraph.graph.records import record
 from symgraph.graph.sizes import show_shape
 from symgraph.graph.types import size_values
 from symgraph.loops.body import Body
@@ -32,7 +32,7 @@ def without(items: Iterable[T], axes: Sequence[int]) -> tuple[T, ...]:
     return tuple(item for axis, item in enumerate(items) if axis not in axes)
 
 
-@dataclass(frozen=True)
+@record
 class Broadcast(View):
     """Repeats an array along new axes, one for each size operand."""
 
@@ -61,7 +61,7 @@ class Broadcast(View):
         return not self.keeps_memory(node)
 
 
-@dataclass(frozen=True)
+@record
 class Squeeze(View):
     """Drops axes of size 1."""
 
@@ -86,7 +86,7 @@ class Squeeze(View):
         return True
 
 
-@dataclass(frozen=True)
+@record
 class AssertSize(View):
     """Requires one axis to have a given size."""
 

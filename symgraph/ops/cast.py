@@ -1,7 +1,6 @@
 """Casts, and NumPy 2's rules for the dtype that mixed operands meet in."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from symgraph.graph import (
     dtypes,
     operation,
 )
+from symgraph.graph.records import record
 from symgraph.loops.body import Body
 from symgraph.loops.index import Index
 from symgraph.loops.instructions import Ref
@@ -29,7 +29,7 @@ from symgraph.ops.sizes import Arithmetic
 CAST_CODE = "cast<{T}>({0})"
 
 
-@dataclass(frozen=True)
+@record
 class Cast(Inlined, Arithmetic):
     """A change of dtype: asked for by the user, or `implicit` in promotion."""
 

@@ -2,12 +2,13 @@
 
 import enum
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from symgraph.graph import Check, Gradients, TensorType, Variables
+from symgraph.graph.records import record
 from symgraph.graph.types import size_values
 from symgraph.ops.c_op import C_CODE, COp, Paths
 
@@ -24,7 +25,7 @@ def _cut(array: Any, spatial: list[slice]) -> np.ndarray:
     return array[(..., *spatial)]
 
 
-@dataclass(frozen=True)
+@record
 class Conv(COp):
     """One array of a convolution, from the other two.
 

@@ -1,13 +1,13 @@
 """Arrays made from a shape."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from symgraph.graph import Check, Node, TensorType, Variable, as_variable, dtypes, operation
 from symgraph.graph.leaves import constant
+from symgraph.graph.records import record
 from symgraph.graph.types import size_values
 from symgraph.loops.body import Body
 from symgraph.loops.index import Index
@@ -19,7 +19,7 @@ from symgraph.ops.lowering import Inlined
 from symgraph.ops.sizes import as_size, dim
 
 
-@dataclass(frozen=True)
+@record
 class Iota(Inlined):
     """0, 1, 2, ... up to a size."""
 

@@ -1,12 +1,12 @@
 """Connectionist temporal classification: the loss, and greedy decoding."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
 from symgraph.graph import Check, Gradients, Size, TensorType, Variable, Variables, dtypes
+from symgraph.graph.records import record
 from symgraph.graph.types import best_known, size_values
 from symgraph.ops.broadcast import with_ones
 from symgraph.ops.c_op import C_CODE, COp
@@ -27,7 +27,7 @@ def _require_lengths(lengths: np.ndarray, most: int, what: str, unit: str) -> No
         raise ValueError(f"{what} is {length}, but must be from 0 to the {most} {unit}")
 
 
-@dataclass(frozen=True)
+@record
 class SeededCtcGradient(Decomposable):
     """A gradient of (T, N, C) times each sample's seed, as an op that the compiler can find.
 
@@ -50,7 +50,7 @@ class SeededCtcGradient(Decomposable):
         return where(gradient == 0, 0, gradient * with_ones(seed, [0, 2]))
 
 
-@dataclass(frozen=True)
+@record
 class CtcLoss(COp):
     """Each sample's loss, and its gradient times a scale.
 
@@ -158,7 +158,7 @@ class CtcLoss(COp):
         return 0 - log_likelihood, gradient
 
 
-@dataclass(frozen=True)
+@record
 class CudnnCtcLoss(CtcLoss):
     """The same through cuDNN, for float32 with blank 0. Our kernels redo what it gets wrong."""
 
@@ -185,7 +185,7 @@ def _arrivals(emissions: np.ndarray, states: np.ndarray) -> np.ndarray:
     return arrivals
 
 
-@dataclass(frozen=True)
+@record
 class CtcCollapse(COp):
     """The labels that a path of classes spells, padded with -1, and their number.
 

@@ -1,11 +1,11 @@
 """Cumulative products, as a linear recurrence. Its gradient is another, so nothing is divided."""
 
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
 from symgraph.graph import Gradients, TensorType, Variable, Variables, operation
+from symgraph.graph.records import record
 from symgraph.ops.c_op import C_CODE, COp
 from symgraph.ops.creation import full, positions
 from symgraph.ops.cumsum import running
@@ -14,7 +14,7 @@ from symgraph.ops.reordering import roll
 from symgraph.ops.sizes import dim
 
 
-@dataclass(frozen=True)
+@record
 class Recurrence(COp):
     """`y[i] = a[i] * y[i - 1] + b[i]` from `y[0] = b[0]`; with `reverse`, from the axis' end."""
 

@@ -1,7 +1,6 @@
 """Cumulative sums."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,13 +14,14 @@ from symgraph.graph import (
     dtypes,
     operation,
 )
+from symgraph.graph.records import record
 from symgraph.ops.c_op import C_CODE, COp
 from symgraph.ops.cast import astype, converted
 from symgraph.ops.shape import ravel
 from symgraph.ops.sizes import checked_axis
 
 
-@dataclass(frozen=True)
+@record
 class Cumsum(COp):
     """Running sums of float32, float64 or 64-bit integers; with `reverse`, from the axis' end."""
 

@@ -20,6 +20,7 @@ from symgraph.graph import (
     dtypes,
 )
 from symgraph.graph.origin import perform
+from symgraph.graph.records import record
 from symgraph.graph.types import best_known, size_values
 from symgraph.loops.body import Body
 from symgraph.loops.index import Index
@@ -114,7 +115,7 @@ def _named(name: str) -> ScalarFunction:
     return FUNCTIONS[name]
 
 
-@dataclass(frozen=True)
+@record
 class Elementwise(Inlined, Arithmetic):
     """A scalar function over operands that are scalars or have the result's shape."""
 

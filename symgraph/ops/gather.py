@@ -1,7 +1,6 @@
 """Reading and accumulating at positions given by integer arrays."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from symgraph.graph import (
     dtypes,
     sizes,
 )
+from symgraph.graph.records import record
 from symgraph.loops.body import Body, Piece
 from symgraph.loops.index import Index
 from symgraph.ops.bounds import InRange
@@ -53,7 +53,7 @@ def _index_checks(x: TensorType, indices: Iterable[TensorType]) -> Iterable[Chec
         yield Check.at_least(size, needed, "an empty axis has no valid index", IndexError)
 
 
-@dataclass(frozen=True)
+@record
 class Gather(View):
     """`x[i, j, ...]` for the leading axes. The indices are valid positions, of one shape."""
 
@@ -80,7 +80,7 @@ class Gather(View):
         return (*found, *index[rank:])
 
 
-@dataclass(frozen=True)
+@record
 class Scatter(Looped, Decomposable):
     """`x` with `values` combined into it at the places that `Gather` would read."""
 

@@ -1,19 +1,19 @@
 """Ops that leave values as they are."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from symgraph.graph import Gradients, Node, Size, TensorType, Variable, Variables, operation
+from symgraph.graph.records import record
 from symgraph.loops.body import Body
 from symgraph.loops.index import Index
 from symgraph.ops.lowering import View
 from symgraph.ops.sizes import Arithmetic
 
 
-@dataclass(frozen=True)
+@record
 class Copy(View, Arithmetic):
     """The same values in memory of their own."""
 
@@ -30,7 +30,7 @@ class Copy(View, Arithmetic):
         return index
 
 
-@dataclass(frozen=True)
+@record
 class StopGradient(Copy):
     def grad(self, inputs: Variables, outputs: Variables, seeds: Variables) -> Gradients:
         return []

@@ -1,7 +1,6 @@
 """Joining arrays along an axis."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from symgraph.graph import Check, Gradients, Node, Size, TensorType, Variable, Variables, operation
+from symgraph.graph.records import record
 from symgraph.graph.types import best_known
 from symgraph.loops.body import Body, Piece
 from symgraph.loops.index import Index
@@ -20,7 +20,7 @@ from symgraph.ops.sizes import checked_axis, dim
 from symgraph.ops.slicing import Slice
 
 
-@dataclass(frozen=True)
+@record
 class Concatenate(Looped):
     axis: int
 

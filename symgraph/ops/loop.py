@@ -7,7 +7,7 @@ rebuilds a graph reaches into bodies too, and what does not depend on the step i
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ from symgraph.graph import (
     nodes_in_order,
 )
 from symgraph.graph.origin import current_origin
+from symgraph.graph.records import record
 from symgraph.graph.traversal import depth_first
 from symgraph.graph.types import size_values
 from symgraph.loops.body import Body
@@ -45,7 +46,7 @@ class Step(Variable):
         self.name = "step"
 
 
-@dataclass(frozen=True)
+@record
 class Carry(Op):
     """The value that a step is handed, from the first one's and the `Step`."""
 
@@ -61,7 +62,7 @@ class Carry(Op):
         return []  # To a gradient that is taken within one step, it is given.
 
 
-@dataclass(frozen=True)
+@record
 class Current(Gather):
     """A sequence's element at the `Step`."""
 
@@ -72,7 +73,7 @@ class Current(Gather):
         return False
 
 
-@dataclass(frozen=True)
+@record
 class Inside(View, Arithmetic):
     """An outer array, tied to the `Step` so that what is computed from it stays in the body."""
 
@@ -100,7 +101,7 @@ class Inside(View, Arithmetic):
         return True
 
 
-@dataclass(frozen=True)
+@record
 class Loop(Op):
     """Its inputs are those of a `LoopParts`. It gives the last carries, then the stacked `ys`."""
 
@@ -140,7 +141,7 @@ class Loop(Op):
             yield from Check.same_shape(old.shape, new.shape, "the body changes a carry's shape")
 
 
-@dataclass(frozen=True)
+@record
 class LoopParts:
     """A loop over the positions below `length`, or below `limit`, an int64 that data decides.
 

@@ -1,7 +1,6 @@
 """Matrix products: our own on the CPU, and through cuBLASLt on a GPU."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,6 +16,7 @@ from symgraph.graph import (
     dtypes,
     operation,
 )
+from symgraph.graph.records import record
 from symgraph.graph.types import best_known
 from symgraph.ops.broadcast import broadcast_together, drop_axes, with_ones
 from symgraph.ops.c_op import C_CODE, COp
@@ -28,7 +28,7 @@ from symgraph.ops.sizes import count_of, dim
 _INNER_SIZES = "the inner sizes differ"
 
 
-@dataclass(frozen=True)
+@record
 class MatMul(COp, Decomposable):
     """`scale * a @ b` over the last two axes. An operand has the leading axes or is one matrix."""
 

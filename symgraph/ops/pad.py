@@ -1,12 +1,12 @@
 """Padding, as a window into a constant or as a gather."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from symgraph.graph import Check, Op, TensorType, Variable, as_variable, operation
+from symgraph.graph.records import record
 from symgraph.graph.types import size_values
 from symgraph.ops.arithmetic import clip, maximum, minimum
 from symgraph.ops.creation import Iota, full
@@ -35,7 +35,7 @@ _SOURCES: dict[str, Callable[[Variable, Any], Variable]] = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class PadWidth(Op):
     """A width, as a size, checked against the axis that it extends."""
 

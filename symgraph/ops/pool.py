@@ -6,13 +6,14 @@ spatial axis. A gradient op then takes the spatial sizes of the image.
 
 import enum
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import reduce
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from symgraph.graph import Check, Gradients, TensorType, Variable, Variables, dtypes, sizes
+from symgraph.graph.records import record
 from symgraph.graph.types import size_values
 from symgraph.ops.broadcast import broadcast_together
 from symgraph.ops.c_op import C_CODE, COp
@@ -92,7 +93,7 @@ class _Windows:
         return best, places
 
 
-@dataclass(frozen=True)
+@record
 class Pooling(COp):
     rank: int
     ceil_mode: bool
@@ -110,7 +111,7 @@ class Pooling(COp):
         return {name: value for name, value in super().fields.items() if value != ()}
 
 
-@dataclass(frozen=True)
+@record
 class _Forward(Pooling):
     def _pooled(self, x: TensorType, settings: Sequence[TensorType]) -> TensorType:
         counts = [
@@ -132,7 +133,7 @@ class _Forward(Pooling):
             yield Check.at_least(size, 1, "a spatial axis is empty")
 
 
-@dataclass(frozen=True)
+@record
 class _Backward(Pooling):
     def infer(self, seed: TensorType, *rest: TensorType) -> TensorType:
         return TensorType([*seed.shape[:2], *size_values(rest[-self.rank :])], seed.dtype)
@@ -144,7 +145,7 @@ class _Backward(Pooling):
         return _Windows(image, settings, self.ceil_mode), zeros
 
 
-@dataclass(frozen=True)
+@record
 class Pool(_Forward):
     """The maximum, the sum or an average of each window."""
 
@@ -178,7 +179,7 @@ class Pool(_Forward):
         return [op(seeds[0], *settings, *x.shape[2:])]
 
 
-@dataclass(frozen=True)
+@record
 class PoolGrad(_Backward):
     """The transpose of a sum or an average over windows."""
 
@@ -198,7 +199,7 @@ class PoolGrad(_Backward):
         return [Pool(self.rank, self.ceil_mode, self.mode)(seeds[0], *inputs[1 : -self.rank])]
 
 
-@dataclass(frozen=True)
+@record
 class ArgmaxPool(_Forward):
     """The maximum of each window, and its place there: in row-major order, padding included."""
 
@@ -235,7 +236,7 @@ class ArgmaxPool(_Forward):
         return [op(seeds[0], outputs[1], *settings, *x.shape[2:])]
 
 
-@dataclass(frozen=True)
+@record
 class ArgmaxPoolGrad(_Backward):
     """Zeros, with each window's seed added at the place that `ArgmaxPool` gave."""
 

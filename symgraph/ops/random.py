@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -20,6 +19,7 @@ from symgraph.graph import (
 )
 from symgraph.graph.leaves import constant
 from symgraph.graph.origin import building
+from symgraph.graph.records import record
 from symgraph.graph.scope import LOOP_STEPS
 from symgraph.graph.types import size_values
 from symgraph.loops.body import Body
@@ -52,7 +52,7 @@ class RandomState(Shared):
             return self + constant([0, 1], dtypes.UINT64)
 
 
-@dataclass(frozen=True)
+@record
 class Subkey(Inlined):
     """A scalar key of its own for each value of an integer scalar."""
 
@@ -71,7 +71,7 @@ class Subkey(Inlined):
         return body.compute("subkey({0}, {1})", dtypes.UINT64, *operands)
 
 
-@dataclass(frozen=True)
+@record
 class Draw(Inlined):
     """Takes a scalar key and call number, then any parameters, then the result's sizes.
 
@@ -127,7 +127,7 @@ def word_dtype(dtype: np.dtype) -> np.dtype:
     return np.dtype("uint64" if dtype.itemsize == 8 else "uint32")
 
 
-@dataclass(frozen=True)
+@record
 class RandomWords(Draw):
     """Uniform uint32 or uint64."""
 
@@ -142,7 +142,7 @@ class RandomWords(Draw):
         return _word(body, node, ravel(index, node.outputs[0].type.shape), self.dtype)
 
 
-@dataclass(frozen=True)
+@record
 class StandardNormal(Draw):
     """float32 or float64, by Box and Muller's method.
 
@@ -184,7 +184,7 @@ class Sampler(Draw):
         return body.compute(self.code, self.dtype, key, call, position, *parameters, costly=True)
 
 
-@dataclass(frozen=True)
+@record
 class RandomBelow(Sampler):
     """Uniform uint64 below a span, of which 0 stands for 2**64."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from symgraph.graph import (
     dtypes,
     operation,
 )
+from symgraph.graph.records import record
 from symgraph.graph.sizes import Expr
 from symgraph.graph.types import size_values
 from symgraph.loops.body import Body, Piece
@@ -38,7 +38,7 @@ from symgraph.ops.sizes import Axes, checked_axes, checked_axis, count_of, dim
 AxisTuple = tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Reduce(Looped):
     """Combines the elements along `axes`, which it drops. Subclasses are named as in reduce.h."""
 
@@ -67,7 +67,7 @@ class Reduce(Looped):
         return spread_like(value, self.axes, x)
 
 
-@dataclass(frozen=True)
+@record
 class PartialReduce(Looped):
     """A reduction in a number of parts, which lie along a new `axis` of the result."""
 
@@ -87,7 +87,7 @@ class PartialReduce(Looped):
         yield self.whole.piece(node, place, node.inputs[1].type.value)
 
 
-@dataclass(frozen=True)
+@record
 class Sum(Reduce):
     def reference(self, x: np.ndarray) -> Any:
         return np.sum(x, self.axes, dtypes.FLOAT64 if dtypes.is_float(x.dtype) else x.dtype)
@@ -96,7 +96,7 @@ class Sum(Reduce):
         return [self._spread(seeds[0], inputs[0])]
 
 
-@dataclass(frozen=True)
+@record
 class Product(Reduce):
     def reference(self, x: np.ndarray) -> np.ndarray:
         return np.prod(x, self.axes, dtypes.widened(x.dtype))
@@ -113,7 +113,7 @@ class Product(Reduce):
         return [self._spread(seeds[0], x) * others * of_zeros]
 
 
-@dataclass(frozen=True)
+@record
 class Extremum(Reduce):
     """NaN wins. With `allow_empty`, no elements give the dtype's limit in place of an error."""
 
@@ -134,13 +134,13 @@ class Extremum(Reduce):
         return [where(winners, self._spread(share, x), 0)]
 
 
-@dataclass(frozen=True)
+@record
 class Maximum(Extremum):
     def reference(self, x: np.ndarray) -> np.ndarray:
         return np.max(x, self.axes, initial=dtypes.limits(x.dtype)[0])
 
 
-@dataclass(frozen=True)
+@record
 class Minimum(Extremum):
     def reference(self, x: np.ndarray) -> np.ndarray:
         return np.min(x, self.axes, initial=dtypes.limits(x.dtype)[1])

@@ -1,6 +1,5 @@
 """Reversing and rotating the elements along axes."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from symgraph.graph import (
     operation,
     sizes,
 )
+from symgraph.graph.records import record
 from symgraph.loops.body import Body
 from symgraph.loops.index import Index
 from symgraph.ops.arithmetic import remainder
@@ -25,7 +25,7 @@ from symgraph.ops.shape import Reshape, ravel
 from symgraph.ops.sizes import Axes, checked_axes, checked_axis, dim
 
 
-@dataclass(frozen=True)
+@record
 class Roll(View):
     """Rotates an axis by an int64 scalar in `[0, size)`, which is data and so needs no plan."""
 

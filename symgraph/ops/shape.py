@@ -1,7 +1,6 @@
 """Rearranging axes, and stating what is known of their sizes."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from symgraph.graph import (
     operation,
     sizes,
 )
+from symgraph.graph.records import record
 from symgraph.graph.types import declared_shape, size_values
 from symgraph.loops.body import Body
 from symgraph.loops.index import Index, reshape_index
@@ -36,7 +36,7 @@ def _filling(x: TensorType, shape: Shape, written: Shape) -> Iterable[Check]:
     yield Check.equal(x.size, sizes.product(shape), f"the elements do not fill the shape {shown}")
 
 
-@dataclass(frozen=True)
+@record
 class InferredSize(Op):
     """The size that -1 stands for at `axis` of a reshape, beside the other sizes."""
 
@@ -59,7 +59,7 @@ class InferredSize(Op):
             yield Check.at_least(sizes.product(others), 1, "-1 cannot be inferred beside a 0")
 
 
-@dataclass(frozen=True)
+@record
 class Reshape(View):
     """The same elements in another shape, with an operand for each size."""
 
@@ -82,7 +82,7 @@ class Reshape(View):
         return True
 
 
-@dataclass(frozen=True)
+@record
 class Transpose(View):
     axes: tuple[int, ...]
 
@@ -107,7 +107,7 @@ class Transpose(View):
         return moved == sorted(moved)
 
 
-@dataclass(frozen=True)
+@record
 class SpecifyShape(View, Arithmetic):
     """Asserts the sizes given as ints or names, and forgets those given as None.
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from symgraph.graph import Constant, Node, Op, Size, Strength, TensorType, Variable, dtypes
 from symgraph.graph.node import Variables
 from symgraph.graph.origin import AxisError
+from symgraph.graph.records import record
 from symgraph.graph.sizes import Atom, Expr, product
 from symgraph.graph.traversal import depth_first
 from symgraph.loops.body import Body
@@ -56,7 +56,7 @@ def _size_type(value: Size) -> TensorType:
     return TensorType((), dtypes.INT64, value)
 
 
-@dataclass(frozen=True)
+@record
 class Dim(Op):
     """The size of one axis."""
 
@@ -66,9 +66,11 @@ class Dim(Op):
         return _size_type(x.shape[self.axis])
 
 
-@dataclass(frozen=True)
+@record
 class AsSize(Op):
     """An integer scalar as a size. Its arithmetic moves to the host as far back as it can."""
+
+    _infers_from_types = False
 
     def _output_types(self, inputs: Variables) -> TensorType:
         def operands(variable: Variable) -> Variables:
@@ -90,7 +92,7 @@ class AsSize(Op):
         return _size_type(values[inputs[0]])
 
 
-@dataclass(frozen=True)
+@record
 class SizeValue(Inlined):
     """A size, cut loose from the arrays that it was taken from. Only the compiler makes these."""
 

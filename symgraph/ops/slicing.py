@@ -1,7 +1,6 @@
 """Slices along one axis, read or replaced. Their bounds are sizes, so they may be symbolic."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from symgraph.graph import (
     dtypes,
     sizes,
 )
+from symgraph.graph.records import record
 from symgraph.graph.sizes import if_negative, maximum, minimum
 from symgraph.graph.types import size_values
 from symgraph.loops.body import Body
@@ -39,7 +39,7 @@ def _inside(bound: Size, size: Size, least: Size) -> Size:
     return if_negative(bound, maximum(from_end, least), minimum(bound, size + least))
 
 
-@dataclass(frozen=True)
+@record
 class Window(Inlined):
     """Positions along `axis`, from two size operands that mean what a slice's bounds do.
 
@@ -84,7 +84,7 @@ class Window(Inlined):
         return (*[slice(None)] * self.axis, window)
 
 
-@dataclass(frozen=True)
+@record
 class Slice(Window, View):
     def infer(self, x: TensorType, *bounds: TensorType) -> TensorType:
         return TensorType(self._at(x.shape, self.span(x, bounds)[1]), x.dtype)
@@ -100,7 +100,7 @@ class Slice(Window, View):
         return self._at(index, first + index[self.axis] * (self.step or 1))
 
 
-@dataclass(frozen=True)
+@record
 class UpdateSlice(Window):
     """The first input with the window replaced by the second, which has the window's shape."""
 
@@ -134,7 +134,7 @@ class UpdateSlice(Window):
         return body.choose(guards, x.dtype, lambda: body.read(values, inner), body.read(x, index))
 
 
-@dataclass(frozen=True)
+@record
 class StridedSpan(Op):
     """A slice's first position or its length, from the axis' size, the step and the bounds."""
 

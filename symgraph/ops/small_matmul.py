@@ -1,16 +1,16 @@
 """A matrix product as the start of a map's loops, so that what follows it needs no launch."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 from symgraph.graph import Node, TensorType, Variable
+from symgraph.graph.records import record
 from symgraph.loops.body import Body, Piece
 from symgraph.loops.index import Index
 from symgraph.ops.lowering import Looped
 from symgraph.ops.matmul import MatMul
 
 
-@dataclass(frozen=True)
+@record
 class SmallMatMul(Looped):
     """Only the compiler makes it: on a GPU, for two float32 matrices that may be taken as TF32."""
 

@@ -4,7 +4,6 @@ They are ops only so that rules can name them and their gradients are short. Bef
 turn into the reductions and elementwise functions that a user could have written.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from symgraph.graph import (
     dtypes,
     operation,
 )
+from symgraph.graph.records import record
 from symgraph.ops.broadcast import spread_like, without
 from symgraph.ops.cast import converted
 from symgraph.ops.elementwise import floating
@@ -28,7 +28,7 @@ from symgraph.ops.reduce import Maximum, Sum, reduced
 from symgraph.ops.sizes import Axes, checked_axes
 
 
-@dataclass(frozen=True)
+@record
 class Normalizing(Decomposable):
     """Works on exponentials along `axes`, shifted by their maximum so that none overflows."""
 
@@ -54,7 +54,7 @@ class Normalizing(Decomposable):
         return spread_like(x.sum(self.axes), self.axes, x)
 
 
-@dataclass(frozen=True)
+@record
 class Softmax(Normalizing):
     def reference(self, x: np.ndarray) -> np.ndarray:
         shift, total = self._numpy_parts(x)
@@ -69,7 +69,7 @@ class Softmax(Normalizing):
         return converted(exp(shifted) * spread_like(1 / total, self.axes, shifted), inputs[0].dtype)
 
 
-@dataclass(frozen=True)
+@record
 class LogSoftmax(Normalizing):
     def reference(self, x: np.ndarray) -> np.ndarray:
         shift, total = self._numpy_parts(x)
@@ -83,7 +83,7 @@ class LogSoftmax(Normalizing):
         return converted(shifted - spread_like(log(total), self.axes, shifted), inputs[0].dtype)
 
 
-@dataclass(frozen=True)
+@record
 class LogSumExp(Normalizing):
     @property
     def label(self) -> str:

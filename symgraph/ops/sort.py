@@ -1,11 +1,11 @@
 """Stable sorting. NaN comes last, and -0.0 equals 0.0."""
 
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
 from symgraph.graph import TensorType, Variable, as_variable, dtypes, operation
+from symgraph.graph.records import record
 from symgraph.ops.c_op import C_CODE, COp
 from symgraph.ops.cast import converted
 from symgraph.ops.creation import positions
@@ -16,7 +16,7 @@ from symgraph.ops.sizes import checked_axis
 _KINDS = ("quicksort", "mergesort", "heapsort", "stable")
 
 
-@dataclass(frozen=True)
+@record
 class Argsort(COp):
     """The positions that sort the last axis. Floats have 32 or 64 bits."""
 

@@ -5,13 +5,14 @@ arrays, each takes the padding before each spatial axis, and its result's shape 
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial, reduce
 from itertools import product
 from math import prod
 from typing import TypeVar
 
 from symgraph.graph import Node, Shape, Size, TensorType, Variable, dtypes, sizes
+from symgraph.graph.records import record
 from symgraph.graph.types import size_values
 from symgraph.loops.body import Body, Piece
 from symgraph.loops.index import Index, quotient, ravel
@@ -23,7 +24,7 @@ T = TypeVar("T")
 Tap = tuple[int, ...]  # A place in a window.
 
 
-@dataclass(frozen=True)
+@record
 class Windowed(Looped):
     """Its images are (N, C, ...), or with `channels_last` (N, ..., C)."""
 
@@ -68,7 +69,7 @@ class Windowed(Looped):
         return [*cells, *(size - 1 - cell for size, cell in ends)]
 
 
-@dataclass(frozen=True)
+@record
 class _Pooling(Windowed):
     mode: PoolMode
 
@@ -89,7 +90,7 @@ class _Pooling(Windowed):
         return body.compute("{0} / {T}({1})", image.dtype, total, body.position(count))
 
 
-@dataclass(frozen=True)
+@record
 class PoolLoops(_Pooling):
     """What `Pool` gives. Maxima come with their places, as from `ArgmaxPool`."""
 
@@ -148,7 +149,7 @@ class PoolLoops(_Pooling):
         body.write(places, index, body.compute("{0}", places.dtype, place))
 
 
-@dataclass(frozen=True)
+@record
 class PoolGradLoops(_Pooling, Inlined):
     """What `PoolGrad` gives, from the seed. For maxima it takes their places too."""
 
@@ -203,7 +204,7 @@ def _added(body: Body, like: Variable, terms: Iterable[Ref]) -> Ref:
     return reduce(partial(body.compute, "{0} + {1}", like.dtype), terms)
 
 
-@dataclass(frozen=True)
+@record
 class _Convolving(Windowed, Inlined):
     """`channels` and `filters` count within one group."""
 
@@ -229,7 +230,7 @@ class _Convolving(Windowed, Inlined):
         )
 
 
-@dataclass(frozen=True)
+@record
 class _WithWeights(_Convolving):
     """The second array is the filter, with its first axis moved to the end."""
 
@@ -240,7 +241,7 @@ class _WithWeights(_Convolving):
         return node.arrays
 
 
-@dataclass(frozen=True)
+@record
 class ConvLoops(_WithWeights):
     """A convolution's output, from the image."""
 
@@ -259,7 +260,7 @@ class ConvLoops(_WithWeights):
         return total
 
 
-@dataclass(frozen=True)
+@record
 class ConvImageLoops(_WithWeights):
     """A convolution's gradient for the image, from that for the output."""
 
@@ -287,7 +288,7 @@ class ConvImageLoops(_WithWeights):
         return total
 
 
-@dataclass(frozen=True)
+@record
 class ConvWeightTerms(_Convolving):
     """From the image and the output's gradient: what adds up to one weight's, for each filter."""
 

@@ -2,10 +2,10 @@
 
 import enum
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from symgraph.graph import Constant, Op, Variable
+from symgraph.graph.records import record
 from symgraph.ops.broadcast import Broadcast, Squeeze
 from symgraph.ops.elementwise import Elementwise, ScalarFunction
 from symgraph.ops.sizes import size_variable
@@ -21,7 +21,7 @@ class Phase(enum.Enum):
     SPECIALIZE = 2  # Forms that are only faster.
 
 
-@dataclass(frozen=True)
+@record
 class Rule:
     """`apply(output, *inputs)` gives a replacement for a node's output, or None.
 

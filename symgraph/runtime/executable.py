@@ -11,8 +11,8 @@ import numpy as np
 
 from symgraph.compiler.build import build_module, tuning_folder
 from symgraph.compiler.function_graph import FunctionGraph
-from symgraph.compiler.host_code import MODULE_LIBRARY
 from symgraph.compiler.options import KERNELS, Options
+from symgraph.compiler.toolchain import MODULE_LIBRARY
 from symgraph.compiler.workers import Workers
 from symgraph.graph import Variable
 from symgraph.runtime import native, shortcut

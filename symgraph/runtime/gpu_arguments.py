@@ -6,7 +6,7 @@ import ctypes
 import math
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -15,6 +15,7 @@ import numpy as np
 from symgraph import ops
 from symgraph.graph import dtypes
 from symgraph.graph.leaves import tensor
+from symgraph.graph.records import record
 from symgraph.graph.variable import METHODS
 from symgraph.ops.bounds import InRange
 from symgraph.runtime import dlpack, driver, native, pygpu
@@ -22,7 +23,7 @@ from symgraph.runtime.device import Device
 from symgraph.runtime.device_array import DeviceArray
 
 
-@dataclass(frozen=True)
+@record
 class GpuView:
     """Memory on a GPU that `owner` keeps alive. `strides` count elements; None means C order."""
 

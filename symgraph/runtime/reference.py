@@ -10,7 +10,6 @@ import numpy as np
 
 from symgraph.compiler.function_graph import FunctionGraph, SizeCheck
 from symgraph.compiler.options import Options
-from symgraph.compiler.passes import stabilized
 from symgraph.graph import Constant, Node, Shape, Size, Variable, leaves_of, sizes
 from symgraph.graph.origin import building
 from symgraph.graph.sizes import Expr, Substitution
@@ -27,6 +26,8 @@ class Interpreter:
     """Stands in for an `Executable`."""
 
     def __init__(self, graph: FunctionGraph, options: Options) -> None:
+        from symgraph.compiler.passes import stabilized  # A function from the cache needs no pass.
+
         self._lock = threading.Lock()
         self._arguments = graph.arguments
         self._graph = stabilized(graph, options)

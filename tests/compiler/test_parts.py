@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 import symgraph as sg
-from symgraph.compiler import build, toolchain
+from symgraph.compiler import module_files, toolchain
 
 
 @pytest.fixture
 def three_parts(monkeypatch):
     monkeypatch.setattr(toolchain, "processors", lambda: 3)
-    monkeypatch.setattr(build, "_PART_LENGTH", 1)
+    monkeypatch.setattr(module_files, "_PART_LENGTH", 1)
 
 
 def outputs_of(lib, x):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import symgraph as sg
-from symgraph.compiler import build
+from symgraph.compiler import module_files
 
 
 def this_line():
@@ -22,7 +22,7 @@ def test_steps_name_their_operations_and_lines(device, monkeypatch):
     built = sg.compile([x], y, device=device)
 
     # The same graph on other lines comes from the cache.
-    monkeypatch.delattr(build, "print_module")
+    monkeypatch.delattr(module_files, "print_module")
     moved, third = sg.tanh(sg.exp(sg.cumsum(x))), this_line()
     cached = sg.compile([x], moved, device=device)
 
