@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <vector>
 
+#include "occupancy.h"
 #include "order.h"
 
 namespace sg {
@@ -50,6 +51,23 @@ template <class Clash> size_t first_fit(const std::vector<const Block*>& blocks,
   return total;
 }
 
+// The same where just those blocks clash that are alive together, without comparing each pair.
+inline size_t first_fit(const std::vector<const Block*>& blocks) {
+  if (blocks.empty()) return 0;
+  int first_step = blocks[0]->first_step, last_step = first_step;
+  for (const Block* block : blocks) {
+    first_step = std::min(first_step, block->first_step);
+    last_step = std::max(last_step, block->last_step);
+  }
+  Occupancy occupancy(first_step, last_step);
+  size_t total = 0;
+  for (const Block* block : blocks) {
+    *block->offset = occupancy.take(block->span(), block->first_step, block->last_step);
+    total = std::max(total, *block->offset + block->span());
+  }
+  return total;
+}
+
 // Lays out the blocks, the largest first. Returns the size of the arena.
 //
 // Where steps may run side by side, as `order` tells, sharing memory makes one wait for the other.
@@ -58,9 +76,14 @@ inline size_t lay_out(const std::vector<Block>& blocks, const Order* order) {
   std::vector<const Block*> sorted;
   for (const Block& block : blocks) {
     if (block.bytes > beyond_any_memory) return block.bytes;  // A sum of them could overflow.
-    const auto is_larger = [](const Block* a, const Block* b) { return a->span() > b->span(); };
-    sorted.insert(std::upper_bound(sorted.begin(), sorted.end(), &block, is_larger), &block);
+    sorted.push_back(&block);
   }
+  if (sorted.empty()) return 0;
+  // std::sort would lengthen the runtime's build.
+  qsort(sorted.data(), sorted.size(), sizeof sorted[0], [](const void* left, const void* right) {
+    const Block *a = *(const Block* const*)left, *b = *(const Block* const*)right;
+    return a->span() != b->span() ? (a->span() > b->span() ? -1 : 1) : (a > b) - (a < b);
+  });
   const auto with_small = [&](size_t small) {
     return first_fit(sorted, [&](const Block& earlier, const Block& later) {
       if (earlier.last_step >= later.first_step) return true;
@@ -70,8 +93,8 @@ inline size_t lay_out(const std::vector<Block>& blocks, const Order* order) {
       return false;
     });
   };
-  const size_t least = with_small(0), allowed = least + least / 8 + (4 << 20);
-  if (!order || sorted.empty()) return least;
+  const size_t least = first_fit(sorted), allowed = least + least / 8 + (4 << 20);
+  if (!order) return least;
   for (size_t small = sorted[0]->span();; small /= 2)
     if (const size_t total = with_small(small); total <= allowed) return total;
 }
