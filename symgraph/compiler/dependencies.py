@@ -18,10 +18,9 @@ def dependencies(steps: Sequence[Step]) -> list[list[int]]:
     for needed in _conflicts(steps):
         direct.append([])
         implied = 0
-        for number in sorted(needed, reverse=True):
-            if not implied >> number & 1:
-                direct[-1].append(number)
-                implied |= ancestors[number] | 1 << number
+        while remaining := needed & ~implied:
+            direct[-1].append(number := remaining.bit_length() - 1)
+            implied |= ancestors[number] | 1 << number
         ancestors.append(implied)
     return direct
 
@@ -38,10 +37,11 @@ def flat_dependencies(steps: Sequence[Step]) -> list[list[int]]:
     return found
 
 
-def _conflicts(steps: Sequence[Step]) -> Iterator[set[int]]:
+def _conflicts(steps: Sequence[Step]) -> Iterator[int]:
+    """For each step, a bit for each earlier one that it must follow."""
     writer: dict[Buffer, int] = {}
     readers: dict[Buffer, list[int]] = defaultdict(list)  # Since the last write.
-    faulting: list[int] = []
+    faulting = 0
     exclusive: list[int] = []
     for number, step in enumerate(steps):
         reads, writes = step.reads, step.writes
@@ -56,8 +56,5 @@ def _conflicts(steps: Sequence[Step]) -> Iterator[set[int]]:
         if any(isinstance(op, COp) and not op.concurrent for op in ops):
             needed.update(exclusive[-1:])
             exclusive.append(number)
-        if step.is_commit:
-            needed.update(faulting)
-        if step.can_fault:
-            faulting.append(number)
-        yield needed
+        yield sum(1 << earlier for earlier in needed) | (faulting if step.is_commit else 0)
+        faulting |= step.can_fault << number

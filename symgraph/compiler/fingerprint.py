@@ -13,7 +13,7 @@ import numpy as np
 from symgraph.compiler import prebuilt
 from symgraph.compiler.function_graph import FunctionGraph
 from symgraph.compiler.options import Options, Target
-from symgraph.graph import Constant, Size, Variable, sizes
+from symgraph.graph import Constant, Size, TensorType, Variable, sizes
 from symgraph.graph.sizes import Atom, Call
 from symgraph.ops.c_op import C_CODE, COp
 from symgraph.rewrites import RULES
@@ -97,20 +97,24 @@ def _structure(graph: FunctionGraph) -> Iterator[Any]:
     def described(variable: Variable) -> Any:
         if variable in numbers:
             return numbers[variable]
-        type_ = variable.type
+        position, type_ = number(variable), variable.type
+        if type_ not in types:
+            types[type_] = ascii([type_.dtype.str, *map(text, (*type_.shape, type_.value))])
         data = digest([variable.value.tobytes()]) if isinstance(variable, Constant) else None
-        return number(variable), type_.dtype.str, *map(text, (*type_.shape, type_.value)), data
+        return position, types[type_], data
 
+    types: dict[TensorType, str] = {}
     texts: dict[Atom, str] = {}
     for group in (graph.arguments, graph.state):
         yield [described(variable) for variable in group]
     for node in graph.nodes:
         op = node.op
         is_size = node.outputs[0].type.value is not None and not node.inputs
-        yield type(op).__module__, type(op).__qualname__, is_size or op.identity[1]
-        yield number(node.origin), [described(v) for v in (*node.inputs, *node.outputs)]
-        yield [
-            (text(c.left), text(c.right), c.is_equality, c.message, c.error) for c in node.checks
-        ]
+        yield (
+            (type(op).__module__, type(op).__qualname__, is_size or op.identity[1]),
+            number(node.origin),
+            [*map(described, node.inputs + node.outputs)],
+            [(text(c.left), text(c.right), c.is_equality, c.message, c.error) for c in node.checks],
+        )
     for group in (graph.results, list(graph.updates), list(graph.updates.values())):
         yield [described(variable) for variable in group]

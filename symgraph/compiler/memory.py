@@ -9,17 +9,18 @@ _ALIGNMENT = 256
 
 
 def place_buffers(program: Program) -> Program:
-    placements: dict[Buffer, Placement] = {}
+    starts: dict[Buffer, tuple[int, int]] = {}  # The stage and the step.
+    ends: dict[Buffer, int] = {}
     number = 0
     for stage, steps in enumerate(program.stages):
         for step in flattened(steps):
             end = number + len([*flattened([step])]) - 1  # What a loop needs lasts until its end.
             for buffer in _touched(step):
-                first = placements.get(buffer) or Placement(Place.ARENA, 0, stage, number)
-                placements[buffer] = replace(first, last_step=max(end, first.last_step))
+                starts.setdefault(buffer, (stage, number))
+                ends[buffer] = max(end, ends.get(buffer, 0))
             number += 1
-    for buffer in program.measured.values():
-        placements[buffer] = replace(placements[buffer], last_step=number)
+    ends.update(dict.fromkeys(program.measured.values(), number))
+    placements = {b: Placement(Place.ARENA, 0, *start, ends[b]) for b, start in starts.items()}
 
     for index, result in enumerate(program.results):
         unwritten = Placement(Place.RESULT, stage=len(program.stages) - 1)  # It is empty.

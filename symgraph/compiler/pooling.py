@@ -13,29 +13,26 @@ from symgraph.ops.pool import ArgmaxPool, Pool, Pooling, PoolMode
 def specialize_pooling(graph: FunctionGraph, target: Target) -> FunctionGraph:
     if target.is_gpu:
         return graph
-    roots = list(graph.roots)
-    while replacement := _repeated_maxima(roots):
-        roots = rebuild(roots, replacement)
+    roots = _without_repeated_maxima(graph.roots)
     return graph.with_roots(rebuild(roots, {}, _with_known_sizes))
 
 
-def _repeated_maxima(roots: Sequence[Variable]) -> dict[Variable, Variable]:
-    """A replacement for one `Pool` whose maxima an `ArgmaxPool` finds as well."""
+def _without_repeated_maxima(roots: Sequence[Variable]) -> list[Variable]:
+    """Replaces each `Pool` whose maxima an `ArgmaxPool` finds as well."""
     nodes = nodes_in_order(roots)
-    found = {
-        (node.op.ceil_mode, node.inputs): node.outputs[0]
-        for node in nodes
-        if isinstance(node.op, ArgmaxPool)
-    }
+    found = {(n.op.ceil_mode, n.inputs): n for n in nodes if isinstance(n.op, ArgmaxPool)}
+    if not found:
+        return list(roots)
+    current: dict[Variable, Variable] = {}
     for node in nodes:
-        op = node.op
-        if (
-            isinstance(op, Pool)
-            and op.mode is PoolMode.MAX
-            and (op.ceil_mode, node.inputs) in found
-        ):
-            return {node.outputs[0]: found[op.ceil_mode, node.inputs]}
-    return {}
+        source, op = node, node.op
+        if isinstance(op, Pool) and op.mode is PoolMode.MAX:
+            source = found.get((op.ceil_mode, node.inputs), node)
+        if source.outputs[0] not in current:
+            rebuilt = source.with_inputs([current.get(v, v) for v in source.inputs])
+            current.update(zip(source.outputs, rebuilt.outputs, strict=True))
+        current[node.outputs[0]] = current[source.outputs[0]]
+    return [current.get(root, root) for root in roots]
 
 
 def _with_known_sizes(node: Node) -> Sequence[Variable]:

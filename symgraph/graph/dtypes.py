@@ -1,5 +1,6 @@
 """The element types, their promotion, and the casts allowed for values handed to a graph."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -70,6 +71,7 @@ def category(dtype: np.dtype) -> int:
     return 2 if is_float(dtype) else 1 if is_integer(dtype) else 0
 
 
+@cache
 def promote(*dtypes: np.dtype) -> np.dtype:
     """NumPy's rules. bfloat16 stands where float16 does, and the two meet in float32."""
     if not (bfloats := [dtype for dtype in dtypes if _is_bfloat(dtype)]):

@@ -91,7 +91,7 @@ class Op:
     def _is_built_in(self) -> bool:
         return type(self).__module__.startswith("symgraph.")
 
-    @property
+    @cached_property
     def _infers_from_types(self) -> bool:
         """Whether a node's checks, types and strengths surely follow from its inputs' own."""
         return self._is_built_in
@@ -103,7 +103,8 @@ class Op:
 
     @property
     def fields(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _field_names(type(self))}
+        kind: Any = type(self)
+        return {name: getattr(self, name) for name in _field_names(kind)}
 
     @cached_property
     def identity(self) -> tuple[type, str]:
@@ -141,19 +142,21 @@ class Node:
 
     numbers = itertools.count()
 
-    def __init__(self, op: Op, inputs: Iterable[Variable], origin: Origin) -> None:
+    def __init__(
+        self, op: Op, inputs: Iterable[Variable], origin: Origin, known: _Inference | None = None
+    ) -> None:
         self.number = next(Node.numbers)
         self.op = op
         self.inputs = tuple(inputs)
+        self.arrays = self.inputs[: op.array_inputs]  # The inputs whose elements the op reads.
         self.origin = origin
-        self.checks, inferred = self._inferred()
-        outputs = []
-        for index, (type_, strength) in enumerate(inferred):
-            outputs.append(output := Variable(type_, origin, strength))
-            output.node, output.index = self, index
+        self._inference = self.checks, inferred = known or self._inferred()
+        outputs: list[Variable] = []
+        for type_, strength in inferred:
+            output = Variable(type_, origin, strength)
+            output.node, output.index = self, len(outputs)
+            outputs.append(output)
         self.outputs: tuple[Variable, ...] = tuple(outputs)
-        # The inputs whose elements the op reads.
-        self.arrays: tuple[Variable, ...] = self.inputs[: op.array_inputs]
 
     def _inferred(self) -> _Inference:
         """Nodes of one op over equal types share what follows from those."""
@@ -184,10 +187,15 @@ class Node:
         assert len(inputs) == len(self.inputs)
         if all(map(operator.is_, inputs, self.inputs)):
             return self
-        with building(self.origin, inputs):
-            node = Node(self.op, inputs, self.origin)
+        before, after = [*map(_type_and_strength, self.inputs)], [*map(_type_and_strength, inputs)]
+        if before == after and self.op._infers_from_types:
+            node = Node(self.op, inputs, self.origin, self._inference)
+        else:
+            with building(self.origin, inputs):
+                node = Node(self.op, inputs, self.origin)
         for old in self.outputs:
-            node.outputs[old.index].name = old.name
+            if old.name is not None:
+                node.outputs[old.index].name = old.name
         return node
 
     def user_operands(self) -> list[Variable]:

@@ -36,14 +36,8 @@ class Variable:
         self.type = type
         self.origin = origin
         self.strength = strength
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.type.dtype
-
-    @property
-    def ndim(self) -> int:
-        return len(self.type.shape)
+        self.dtype: np.dtype = type.dtype
+        self.ndim: int = type.ndim
 
     @property
     def shape(self) -> tuple[Any, ...]:

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 
 from symgraph.graph import sizes
+from symgraph.graph.memo import remembered
 from symgraph.graph.records import record
 from symgraph.graph.sizes import Atom, Call, Expr, Shape, Size
 
@@ -36,6 +38,7 @@ TASK = Counter(-2)  # On the CPU: which block of the loops a thread is computing
 OWN_ROW = Counter(-3)  # On the CPU: the number of a row that no other thread has as its own.
 
 
+@cache
 def counter(axis: int) -> Expr:
     return Expr.of(Counter(axis))
 
@@ -65,6 +68,11 @@ QUOTIENT = sizes.Function("quotient", quotient, all)
 
 def ravel(index: Sequence[Size], shape: Sequence[Size]) -> Size:
     """The offset of `index` in a dense array in C order."""
+    return _ravel(tuple(index), tuple(shape))
+
+
+@remembered
+def _ravel(index: Index, shape: Shape) -> Size:
     offset: Size = 0
     for position, size in zip(index, shape, strict=True):
         offset = offset * size + position

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from symgraph.graph import Origin, sizes
+from symgraph.graph.memo import remembered
 from symgraph.graph.records import record
 from symgraph.graph.sizes import Shape, Size, Substitution
 from symgraph.loops.index import Counter, counter, ravel
@@ -111,12 +112,12 @@ class Kernel:
     def stores(self) -> list[Store]:
         return [effect for effect in self.effects if isinstance(effect, Store)]
 
-    @property
+    @cached_property
     def reads(self) -> list[Buffer]:
         factors = (factor for entry in self.products for factor in entry.factors)
         return list(dict.fromkeys([*factors, *(load.buffer for load in self.loads)]))
 
-    @property
+    @cached_property
     def writes(self) -> list[Buffer]:
         return list(dict.fromkeys(store.buffer for store in self.stores))
 
@@ -144,11 +145,10 @@ class Kernel:
         return kernel
 
     def _joined(self, outer: int, inner: int) -> Kernel | None:
-        join = Substitution({Counter(outer): 0})
-        split = Substitution({Counter(inner): counter(outer) * self.axes[inner] + counter(inner)})
         indices = {index for statement in self.statements for index in statement.indices}
-        if any(split(join(index)) != index for index in indices):
+        if not all(_allows_joining(index, outer, inner, self.axes[inner]) for index in indices):
             return None
+        join = partial(_without_axis, outer)
         axes = {**self.axes, inner: self.axes[outer] * self.axes[inner]}
         del axes[outer]
         return replace(
@@ -159,6 +159,17 @@ class Kernel:
             reduced=self.reduced - {outer},
             colliding=self.colliding - {outer},
         )
+
+
+@remembered
+def _without_axis(axis: int, index: Size) -> Size:
+    return Substitution({Counter(axis): 0})(index)
+
+
+@remembered
+def _allows_joining(index: Size, outer: int, inner: int, inner_extent: Size) -> bool:
+    split = Substitution({Counter(inner): counter(outer) * inner_extent + counter(inner)})
+    return split(_without_axis(outer, index)) == index
 
 
 @record

@@ -139,7 +139,11 @@ class Sweeps:
 
 def without_unread_stores(kernel: Kernel, wanted: Container[Buffer], *, reload: bool) -> Kernel:
     """Drop the stores that neither a later step nor a later sweep of the kernel reads."""
-    reloaded = Sweeps(kernel, Keep.NOTHING, reload=reload).reloaded if kernel.reduced else set()
+    if all(store.buffer in wanted for store in kernel.stores):
+        return kernel
+    is_costly = (isinstance(item, Compute) and item.costly for item in kernel.instructions)
+    may_reload = reload and kernel.reduced and any(is_costly)
+    reloaded = Sweeps(kernel, Keep.NOTHING, reload=True).reloaded if may_reload else set()
     effects: list[Effect] = []
     for effect in kernel.effects:
         if not isinstance(effect, Store) or effect.buffer in wanted:

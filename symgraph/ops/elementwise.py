@@ -101,7 +101,9 @@ class ScalarFunction:
 
     def broadcast_over(self, *operands: Variable) -> Variable:
         arrays = [x for x in operands if x.ndim]
-        grown = iter(broadcast_together(arrays) if len(arrays) > 1 else arrays)
+        if len({x.type.shape for x in arrays}) < 2:
+            return self.op(*operands)
+        grown = iter(broadcast_together(arrays))
         return self.op(*(next(grown) if x.ndim else x for x in operands))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -127,8 +129,10 @@ class Elementwise(Inlined, Arithmetic):
 
     def infer(self, *inputs: TensorType) -> TensorType:
         shapes = [x.shape for x in inputs if x.ndim]
-        shape = [best_known(*sizes) for sizes in zip(*shapes, strict=True)]
         dtype = dtypes.BOOL if self.function.is_predicate else inputs[-1].dtype
+        if len(set(shapes)) == 1 and (model := next(x for x in inputs if x.ndim)).dtype == dtype:
+            return model
+        shape = [best_known(*sizes) for sizes in zip(*shapes, strict=True)]
         sizes = size_values(inputs)
         return TensorType(shape, dtype, self.on_sizes(sizes) if len(sizes) == len(inputs) else None)
 

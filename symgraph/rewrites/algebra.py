@@ -16,9 +16,11 @@ from symgraph.rewrites.rules import Phase, either_order, number, operands, rule
 
 @rule(Phase.CANONICALIZE, Looped, Decomposable)
 def fold_constants(output: Variable, *inputs: Variable) -> Variable | None:
+    if not inputs or not isinstance(inputs[0], Constant):
+        return None
     values = [x.value for x in inputs if isinstance(x, Constant)]
     size = output.type.size
-    if not output.node or len(values) < max(len(inputs), 1) or not isinstance(size, int):
+    if not output.node or len(values) < len(inputs) or not isinstance(size, int):
         return None
     if size > max(1, sum(value.size for value in values[: output.node.op.array_inputs])):
         return None  # A loop computes it faster than memory holds it.
@@ -48,8 +50,8 @@ def subtract_zero(output: Variable, a: Variable, b: Variable) -> Variable | None
 @rule(Phase.CANONICALIZE, multiply)
 def multiply_by_one(output: Variable, *factors: Variable) -> Variable | None:
     for a, b in either_order(factors):
-        if number(b) in (1, -1):
-            return a if number(b) == 1 else -a
+        if (value := number(b)) in (1, -1):
+            return a if value == 1 else -a
     return None
 
 

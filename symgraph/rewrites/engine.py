@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
+from itertools import filterfalse
 
 from symgraph.graph import Constant, Node, Variable, dtypes, nodes_in_order
 from symgraph.graph.origin import building
@@ -36,33 +37,34 @@ class Rewriter:
         self._uses: Counter[Variable] = Counter()
 
     def run(self, roots: Sequence[Variable]) -> list[Variable]:
-        self._uses.update([*roots, *(v for node in nodes_in_order(roots) for v in node.arrays)])
+        if any(rule.needs_sole_use for rule in self._rules):
+            self._uses.update([*roots, *(v for node in nodes_in_order(roots) for v in node.arrays)])
         replacements: dict[Variable, tuple[Hashable, Variable]] = {}
-        stack = list(reversed(roots))
+        final, stack = self._final, list(reversed(roots))
         while stack:
             variable = stack[-1]
-            if variable in self._final:
+            if variable in final:
                 stack.pop()
             elif variable in replacements:
                 key, replacement = replacements.pop(variable)
-                self._finish([variable], key, [self._final[replacement]])
+                self._finish([variable], key, [final[replacement]])
             elif variable.node is None:
                 self._finish([variable], self._leaf_key(variable), [variable])
             elif variable.type.value is not None and variable.node.inputs:
                 # Rules and gradients take sizes from arrays, which must not keep those alive.
                 replacements[variable] = id(variable), size_variable(variable.type.value)
                 stack.append(replacements[variable][1])
-            elif waiting := [v for v in variable.node.inputs if v not in self._final]:
-                stack.extend(reversed(waiting))
+            elif waiting := [*filterfalse(final.__contains__, variable.node.inputs)]:
+                stack += reversed(waiting)
             elif found := self._visit(variable.node):
                 replacements[variable] = found
                 stack.append(found[1])
-        return [self._final[root] for root in roots]
+        return [final[root] for root in roots]
 
     def _visit(self, old: Node) -> tuple[Hashable, Variable] | None:
         """Finish a node whose inputs are final, or return what must be finished in its place."""
-        inputs = [self._final[variable] for variable in old.inputs]
-        is_watched = any(output in self._watched for output in old.outputs)
+        inputs = [*map(self._final.__getitem__, old.inputs)]
+        is_watched = not self._watched.keys().isdisjoint(old.outputs)
         key = old if is_watched else (old.op.identity, *map(id, inputs))
         if key in self._merged:
             self._finish(old.outputs, key, self._merged[key])
@@ -83,22 +85,23 @@ class Rewriter:
         return id(leaf)
 
     def _finish(self, old: Sequence[Variable], key: Hashable, new: Sequence[Variable]) -> None:
-        for before, after in zip(old, self._merged.setdefault(key, new), strict=True):
+        for position, after in enumerate(self._merged.setdefault(key, new)):
+            before = old[position]
             self._final[before] = self._final[after] = after
             if before is not after:
-                self._uses[after] += self._uses[before]
+                if before in self._uses:
+                    self._uses[after] = self._uses.get(after, 0) + self._uses[before]
                 if before in self._watched:
                     self._watched[after] = self._watched[before]
 
     def _replacement(self, node: Node, must_be_new: bool) -> Variable | None:
-        kind = type(node.op), node.op.label
-        if kind not in self._rules_for:
-            self._rules_for[kind] = [rule for rule in self._rules if rule.matches(node.op)]
-        if not self._rules_for[kind] or len(node.outputs) > 1:
+        if (rules := self._rules_for.get(kind := node.op.identity)) is None:
+            rules = self._rules_for[kind] = [rule for rule in self._rules if rule.matches(node.op)]
+        if not rules or len(node.outputs) > 1:
             return None
         [output] = node.outputs
         with building(node.origin, node.inputs):
-            for rule in self._rules_for[kind]:
+            for rule in rules:
                 new = rule.apply(output, *node.inputs)
                 if new is None or (must_be_new and new in self._final):
                     continue

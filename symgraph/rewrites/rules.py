@@ -74,8 +74,8 @@ def producer(x: Variable, kind: type[OpType]) -> OpType | None:
 
 def number(x: Variable) -> Any:
     """The one value of all elements of `x`, as a Python number, if that is evident. Else None."""
-    while inputs := operands(x, Broadcast) or operands(x, Squeeze):
-        x = inputs[0]
+    while x.node and isinstance(x.node.op, (Broadcast, Squeeze)):
+        x = x.node.inputs[0]
     return x.value.item() if isinstance(x, Constant) and x.value.size == 1 else None
 
 

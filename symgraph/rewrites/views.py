@@ -79,6 +79,9 @@ def squeeze_broadcast(output: Variable, x: Variable) -> Variable | None:
 def broadcast_last(output: Variable, *inputs: Variable) -> Variable | None:
     """A function of repeated operands is computed once and then repeated."""
     assert output.node
+    repeated = [x for x in inputs if x.node and isinstance(x.node.op, Broadcast)]
+    if not repeated:
+        return None
     cores = [(operands(x, Broadcast) or [x])[0] for x in inputs]
     if any(x.ndim and not core.ndim for x, core in zip(inputs, cores, strict=True)):
         return output.node.op(*(x if c.ndim else c for x, c in zip(inputs, cores, strict=True)))
