@@ -30,9 +30,9 @@ Files = tuple[Path, ...]
 
 @record
 class EntryPoints:
-    """C expressions for the first members of an `sg::OpCall`."""
+    """C expressions for the members of an `sg::EntryPoints`."""
 
-    functions: list[str]
+    functions: tuple[str, ...]
     params: str = "nullptr"
 
 
@@ -86,7 +86,7 @@ class OpCode:
         if len(splicer.nodes) > known:
             self.declarations += [f"int {hook}(sg::StateBase*);" for hook in hooks.values()]
             self.declarations.append(f"void* {new}();\nvoid {delete}(void*);")
-        functions = [*(hooks.get(hook, "nullptr") for hook in HOOKS), new, delete]
+        functions = (*(hooks.get(hook, "nullptr") for hook in HOOKS), new, delete)
         params = "nullptr" if op._has_constant_params else f"&{self.main.params_of(op)}"
         self._entries.update(dict.fromkeys(equal, EntryPoints(functions, params)))
 
@@ -111,4 +111,4 @@ def _files_of_own_unit(op: COp, device: str) -> Files | None:
 def _in_main(node: SplicedNode) -> EntryPoints:
     hooks = {hook: f"sg::hook<sg_State, &sg_State::sg_{hook}{node.number}>" for hook in node.hooks}
     plans = [f"sg::{verb}<void, sg_State::sg_Plan{node.number}>" for verb in ("create", "destroy")]
-    return EntryPoints([*(hooks.get(hook, "nullptr") for hook in HOOKS), *plans])
+    return EntryPoints((*(hooks.get(hook, "nullptr") for hook in HOOKS), *plans))

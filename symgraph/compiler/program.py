@@ -103,13 +103,9 @@ def flattened(steps: Iterable[Step]) -> Iterator[Step]:
 
 
 class Place(enum.Enum):
-    """Where a buffer lives. The names are those of `sg::Place`."""
+    """Where a buffer lives. The values are those of `sg::Place`."""
 
-    ARGUMENT = enum.auto()
-    STATE = enum.auto()
-    CONSTANT = enum.auto()
-    RESULT = enum.auto()
-    ARENA = enum.auto()
+    ARGUMENT, STATE, CONSTANT, RESULT, ARENA = range(5)
 
 
 @record

@@ -25,14 +25,14 @@ class SizeTable:
             self._planned.add(size)
         return self._numbers.setdefault(size, len(self._numbers))
 
-    def numbers(self, shape: Iterable[Size]) -> str:
-        return ", ".join(str(self.number(size)) for size in shape)
+    def numbers(self, shape: Iterable[Size], *, planned: bool = True) -> list[int]:
+        return [self.number(size, planned=planned) for size in shape]
 
     @property
-    def initial_values(self) -> list[str]:
-        return [c_number(s if isinstance(s, int) else 0, dtypes.INT64) for s in self._numbers]
+    def initial_values(self) -> list[int]:
+        return [int(size) if isinstance(size, int) else 0 for size in self._numbers]
 
-    def key(self, stage: int) -> str:
+    def key(self, stage: int) -> list[int]:
         """The numbers of the sizes that select a plan for `stage`."""
         open_sizes = (s for s in self._numbers if isinstance(s, Expr) and s in self._planned)
         return self.numbers([s for s in open_sizes if self._program.stage_of(s) <= stage])

@@ -7,6 +7,7 @@ import pytest
 
 import symgraph as sg
 from symgraph.compiler import module_source, toolchain
+from symgraph.compiler import tables as compiler_tables
 from tests.compiler.test_sections import NEGATE, op_from
 
 
@@ -47,8 +48,8 @@ def test_kernels_that_differ_only_in_their_buffers_are_printed_once(monkeypatch)
             x = lib.cumsum(x * table[order])
         return x
 
-    printed, real = [], module_source.print_for_cpu
-    monkeypatch.setattr(module_source, "print_for_cpu", lambda k: printed.append(k) or real(k))
+    printed, real = [], compiler_tables.print_for_cpu
+    monkeypatch.setattr(compiler_tables, "print_for_cpu", lambda k: printed.append(k) or real(k))
     x, *tables = (sg.tensor(None, (3,)) for _ in range(6))
     order, unseen = sg.tensor("order", (3,), "int32"), np.random.default_rng().random(3, "float32")
     f = sg.compile([x, order, *tables], chain(sg, x * unseen, tables, order), device="cpu")

@@ -8,46 +8,10 @@
 
 namespace sg {
 
-template <class T> using List = std::initializer_list<T>;
-using SizeRef = int;  // A position in the table of sizes.
-
-enum class Place { ARGUMENT, STATE, CONSTANT, RESULT, ARENA };
-
-struct Buffer {
-  Place place;
-  int64_t index;  // Among the arguments, state or results; for a constant, its byte offset.
-  SizeRef bytes;
-  int stage, first_step, last_step;
-};
-
-struct Operand {
-  int buffer;
-  List<SizeRef> shape;
-};
-
-struct Argument {
-  int rank;
-  int buffer;    // -1 if no step reads its elements.
-  bool is_size;  // The host reads its value.
-};
-
 // Each parameter of a generated kernel takes 8 bytes.
-struct Parameter {
-  enum Kind { BUFFER, SIZE, TURN, FAULT, FAULT_RECORD, RESIDENT_BLOCKS } kind;
-  int index;
-};
 union Slot {
   void* pointer;
   int64_t integer;
-};
-
-struct Launch {
-  decltype(Job::work) on_host;  // Its context is the slots.
-  const char* on_device;
-  // On a GPU: blocks, and threads along x and y. On the CPU: tasks, elements, and the operations
-  // for each element.
-  SizeRef grid[3];
-  List<Parameter> parameters;
 };
 
 // The operands of the node whose section is running.
@@ -66,64 +30,26 @@ template <class State, int (State::*method)()> int hook(StateBase* state) {
   return (static_cast<State*>(state)->*method)();
 }
 
-struct OpCall {
+struct EntryPoints {
   Hook init, cleanup, init_plan, cleanup_plan, step;
   void* (*new_plan)();
   void (*delete_plan)(void*);
   const void* params;  // Null if the hooks have them as constants.
-  int origin;
-  bool capturable, only_launches;
-  int inputs;
-  List<Operand> operands;  // The inputs, then the outputs.
-  List<SizeRef> sizes;
 };
 template <class Base, class T> Base* create() { return new T(); }
 template <class Base, class T> void destroy(Base* object) { delete static_cast<T*>(object); }
 
-// A carried value is in `buffer` as a turn begins, and the next one in `spare` as it ends.
-struct Carry {
-  int buffer, spare;
+struct StepName {
+  const char* text;
+  decltype(Job::work) on_host;  // For a generated kernel on the CPU.
 };
 
-// In the table it is followed by its body, and then by the steps that copy each spare to its
-// buffer.
-struct Loop {
-  int body, settling;  // Numbers of steps.
-  SizeRef length;
-  int limit;  // -1, or a buffer with the number of turns to take in place of `length`.
-  bool reverse;
-  bool stops;  // Whether it ends as soon as the first carry is false.
-  List<Carry> carries;
-};
-
-struct Step {
-  const Launch* launch;  // One of these three is set.
-  const OpCall* op;
-  const Loop* loop;
-  const char* name;
-  List<int> origins;
-  List<int> reads, writes;  // Buffers.
-  List<int> after;          // On a GPU, the steps that it waits for.
-};
-
-struct Measure {
-  int index, buffer;
-};
-
-struct Stage {
-  int steps;
-  List<SizeRef> key;       // The sizes that select a plan.
-  List<Measure> measures;  // What the host reads back afterwards.
-};
-
-struct FaultSite {
+struct Message {
   ErrorKind kind;
   const char* format;
-  int origin;
-  List<List<SizeRef>> shapes;  // Of the operands that the user gave the operation.
 };
 
-struct Program {
+struct Module {
   bool is_gpu, can_fault;
   Services** services;
   int (*load)();
@@ -132,14 +58,10 @@ struct Program {
   // Checks and fills in the sizes of all stages up to `stage`. A failure may set `origin`.
   int (*evaluate)(int stage, const sg_array* arguments, const int64_t* measured, int64_t* table,
                   int* origin);
-  List<int64_t> sizes;
-  List<Argument> arguments;
-  List<int> state;
-  List<Operand> results;
-  List<Buffer> buffers;
-  List<Step> steps;
-  List<Stage> stages;
-  List<FaultSite> faults;
+  std::initializer_list<StepName> names;
+  std::initializer_list<EntryPoints> entry_points;
+  std::initializer_list<Message> messages;
+  const char* tables;  // They refer to those three by position. runtime/program.h reads them.
 };
 
 // An integer whose arithmetic throws where it would overflow.

@@ -7,7 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "symgraph_module.h"
+#include "program.h"
 
 namespace sg {
 

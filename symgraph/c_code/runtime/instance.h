@@ -82,7 +82,7 @@ class Instance {
     for (int i = 0; i < given.origin_count; i++)
       labels_.push_back({given.origins[2 * i] + std::string(": "),
                          std::string(" (") + given.origins[2 * i + 1] + ")"});
-    frame.sizes = program.sizes;
+    frame.sizes.assign(program.sizes.begin(), program.sizes.end());
     frame.addresses.resize(program.buffers.size());
     for (size_t number = 0; number < program.buffers.size(); number++)
       frame.stand_ins.push_back(number);
@@ -207,7 +207,7 @@ class Instance {
   }
 
   Device& device;
-  const Program& program;
+  const Program program;
   Options options;
   const std::string tuning_folder;
   int (*const is_interrupted)();
@@ -282,16 +282,16 @@ class Instance {
   };
 
   // Modules stay loaded: threads and libraries may hold on to their code.
-  static const Program& open(const std::string& folder) {
+  static const Module& open(const std::string& folder) {
     void* library = dlopen((folder + "/module.so").c_str(), RTLD_NOW | RTLD_LOCAL);
-    void* symbol = library ? dlsym(library, "sg_program") : nullptr;
+    void* symbol = library ? dlsym(library, "sg_module") : nullptr;
     if (!symbol) throw Error{RuntimeError, std::string("cannot load the module: ") + dlerror()};
-    const Program& program = *static_cast<const Program*>(symbol);
-    if (program.is_gpu != Device::is_gpu)
+    const Module& module = *static_cast<const Module*>(symbol);
+    if (module.is_gpu != Device::is_gpu)
       throw Error{RuntimeError, "the module was built for another kind of device than the runtime"};
     static ContextServices services;
-    *program.services = &services;
-    return program;
+    *module.services = &services;
+    return module;
   }
 
   Label label(int origin, const std::string& shapes = "") const {

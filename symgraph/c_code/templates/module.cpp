@@ -46,48 +46,23 @@ ${node.sections.init_code_apply}  }
 }
 
 ${state(splicer)}
-% for step in steps
-% if step.kind == "launch"
-static constexpr sg::Launch sg_launch${loop.index0} = {
-    ${"nullptr" if is_gpu else "sg_" ~ step.name}, ${step.label}, {${step.grid}},
-    {<% for kind, index in step.parameters %>{sg::Parameter::${kind}, ${index}}, <% endfor %>}};
-% elif step.kind == "loop"
-static constexpr sg::Loop sg_loop${loop.index0} = {
-    ${step.body}, ${step.settling}, ${step.length}, ${step.limit}, ${step.reverse}, ${step.stops},
-    {<% for pair in step.carries %>{${pair | join(", ")}}, <% endfor %>}};
-% else
-static constexpr sg::OpCall sg_call${loop.index0} = {
-    ${step.code.functions | join(", ")}, ${step.code.params},
-    ${step.origin}, ${step.capturable}, ${step.only_launches}, ${step.inputs},
-    {<% for buffer, shape in step.operands %>{${buffer}, {${shape}}}, <% endfor %>}, {${step.sizes}}};
-% endif
-% endfor
-
-extern "C" __attribute__((visibility("default"))) constexpr sg::Program sg_program = {
-    ${is_gpu | int}, ${can_fault}, &sg::services, sg_load,
+extern "C" __attribute__((visibility("default"))) constexpr sg::Module sg_module = {
+    ${is_gpu | int}, ${can_fault | int}, &sg::services, sg_load,
     sg::create<sg::StateBase, sg_State>, sg::destroy<sg::StateBase, sg_State>, sg_evaluate,
-    {${sizes | join(", ")}},
-    {<% for argument in arguments %>{${argument | join(", ")}}, <% endfor %>},
-    {${state_buffers | join(", ")}},
-    {<% for buffer, shape in results %>{${buffer}, {${shape}}}, <% endfor %>},
     {
-% for buffer in buffers
-% set at = buffer.placement
-        {sg::Place::${at.place.name}, ${at.index}, ${buffer.bytes}, ${at.stage}, ${at.first_step}, ${at.last_step}},
+% for name, text in names.items()
+        {${text}, ${"sg_" ~ name if name in host_kernels else "nullptr"}},
 % endfor
     },
     {
-% for step in steps
-% set own = "&sg_" ~ step.kind ~ loop.index0
-        {<% for kind in ["launch", "call", "loop"] %>${own if kind == step.kind else "nullptr"}, <% endfor %>
-         ${step.label}, {${step.origins | join(", ")}}, {${step.reads | join(", ")}}, {${step.writes | join(", ")}},
-         {${step.after | join(", ")}}},
+% for entry in entry_points
+        {${entry.functions | join(", ")}, ${entry.params}},
 % endfor
     },
-    {
-% for stage in stages
-        {${stage.steps}, {${stage.key}}, {<% for measure in stage.measures %>{${measure | join(", ")}}, <% endfor %>}},
+    {<% for kind, text in messages %>{${kind}, ${text}}, <% endfor %>},
+    R"tables(
+% for name, rows in tables.items()
+${name} [
+${rows}]
 % endfor
-    },
-    {<% for fault in faults %>{${fault | join(", ")}}, <% endfor %>},
-};
+)tables"};

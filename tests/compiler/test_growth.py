@@ -1,0 +1,100 @@
+"""The work of a compile grows linearly with a network's depth. It is counted, not timed."""
+
+import gc
+import itertools
+import sys
+import weakref
+
+import numpy as np
+import pytest
+
+import symgraph as sg
+from symgraph.compiler.ctc import specialize_ctc
+from symgraph.compiler.fingerprint import digest, module_fingerprint
+from symgraph.compiler.function_graph import prepare
+from symgraph.compiler.module_source import print_module
+from symgraph.compiler.options import Options, Target
+from symgraph.compiler.passes import optimized, scheduled
+from symgraph.graph.memo import remembering
+from symgraph.ops.ctc import SeededCtcGradient
+
+SETTINGS = Options(), Target("cpu")
+
+
+def dense(h, new):
+    return h + sg.nn.relu(sg.nn.layer_norm(h, new(4), new(4)) @ new(4, 4))
+
+
+def pooled(h, new):
+    return h + sg.nn.max_pool(sg.nn.conv(h, new(4, 4, 3), padding=1), 3, 1, 1)
+
+
+def generate(layer, depth):
+    def new(*shape):
+        params.append(sg.shared(np.zeros(shape, "float32")))
+        return params[-1]
+
+    params = []
+    h = x = sg.tensor("x", ("n", 4, 4))
+    for _ in range(depth):
+        h = layer(h, new)
+    graph = prepare([x], [h.sum()], sg.optim.sgd(h.sum(), params, 0.1), None)
+    digest(module_fingerprint(graph, *SETTINGS))
+    with remembering():
+        return print_module(scheduled(graph, *SETTINGS), graph.origins, *SETTINGS[::-1])
+
+
+def calls_in(function, *arguments):
+    counter = itertools.count()
+    sys.setprofile(lambda *_: next(counter))
+    try:
+        function(*arguments)
+    finally:
+        sys.setprofile(None)
+    return next(counter)
+
+
+@pytest.mark.parametrize("layer", [dense, pooled])
+def test_each_further_layer_takes_as_many_calls(layer):
+    generate(layer, 2)  # It loads the templates.
+    few, more, most = (calls_in(generate, layer, depth) for depth in (16, 32, 64))
+    assert most - more < 2.1 * (more - few)
+
+
+def test_each_further_ctc_loss_takes_as_many_calls_to_fold_its_seed():
+    def calls(count):
+        labels, lengths = np.ones((4, 1), "int32"), np.ones(4, "int32")
+        inputs = [sg.tensor(None, (3, 4, 5)) for _ in range(count)]
+        loss = sum(sg.nn.ctc_loss(x, labels, lengths, lengths).sum() for x in inputs)
+        graph = optimized(prepare(inputs, sg.grad(loss, inputs), None, None), Options())
+        folded = specialize_ctc(graph, *SETTINGS)
+        assert not any(isinstance(node.op, SeededCtcGradient) for node in folded.nodes)
+        return calls_in(specialize_ctc, graph, *SETTINGS)
+
+    few, more, most = map(calls, (8, 16, 32))
+    assert most - more < 2.1 * (more - few)
+
+
+@pytest.mark.parametrize("layer", [dense, pooled])
+def test_further_layers_add_no_code(layer):
+    def lines_of_code(depth):
+        units = generate(layer, depth).host
+        return sum(unit.text.partition('R"tables(')[0].count("\n") for unit in units)
+
+    assert lines_of_code(8) == lines_of_code(24)
+
+
+@pytest.mark.parametrize("was_collecting", [True, False])
+def test_a_compile_keeps_no_variable_and_leaves_the_collector_as_it_was(was_collecting):
+    x, count = sg.vector("x"), sg.scalar("count", "int32")
+    unseen = np.random.default_rng().random(1, "float32")
+    try:
+        (gc.enable if was_collecting else gc.disable)()
+        sg.compile([x, count], x[: 2 * count + 1] * unseen, device="cpu")
+        assert gc.isenabled() == was_collecting
+    finally:
+        gc.enable()
+    watched = weakref.ref(count)
+    del count
+    gc.collect()
+    assert watched() is None
