@@ -6,6 +6,7 @@ import sys
 import tempfile
 
 RUNS = 15
+PARTS = "numpy", "symgraph", "its runtime, on first use"
 PROGRAM = """
 import sys, time
 sys.dont_write_bytecode, sys.pycache_prefix = False, sys.argv[1]
@@ -13,7 +14,9 @@ start = time.perf_counter()
 import numpy
 middle = time.perf_counter()
 import symgraph
-print(middle - start, time.perf_counter() - middle)
+imported = time.perf_counter()
+symgraph.compile
+print(middle - start, imported - middle, time.perf_counter() - imported)
 """
 
 
@@ -21,7 +24,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as bytecode:  # The first run fills it, as installing would.
         command = [sys.executable, "-c", PROGRAM, bytecode]
         _, *runs = (map(float, subprocess.check_output(command).split()) for _ in range(1 + RUNS))
-    for name, seconds in zip(["numpy", "symgraph"], zip(*runs, strict=True), strict=True):
+    for name, seconds in zip(PARTS, zip(*runs, strict=True), strict=True):
         median, least, most = statistics.median(seconds), min(seconds), max(seconds)
         print(f"{name}: {median:.3f} s, the median of {RUNS} from {least:.3f} to {most:.3f}")
 

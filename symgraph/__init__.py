@@ -1,23 +1,17 @@
 """symgraph: define a graph, take its gradients, and compile it for the CPU or a GPU."""
 
-from typing import TYPE_CHECKING, Any
+import importlib as _importlib
+import typing as _typing
 
-from symgraph import data, nn, ops, optim, random
+from symgraph import nn, ops, optim, random
 from symgraph.autodiff import custom_vjp, grad, hessian, jacobian, jvp, vjp
 from symgraph.control import cond, scan, while_loop
-from symgraph.gradient_check import check_grad
 from symgraph.graph import Check, Op, TensorType, Variable
 from symgraph.graph.leaves import constant, matrix, scalar, shared, tensor, vector
+from symgraph.graph.variable import METHODS as _METHODS
 from symgraph.ops import *  # noqa: F403
 from symgraph.ops.c_op import COp
 from symgraph.ops.substitution import substitute
-from symgraph.runtime.device import Device, synchronize
-from symgraph.runtime.device_array import DeviceArray
-from symgraph.runtime.function import Function, compile
-from symgraph.runtime.streams import Stream
-
-if TYPE_CHECKING:
-    from symgraph.inspection import pprint
 
 __version__ = "0.1.0"
 
@@ -62,13 +56,49 @@ __all__ = [
 __all__ += ops.__all__
 
 
-def __getattr__(name: str) -> Any:
-    if name != "pprint":
-        raise AttributeError(f"module 'symgraph' has no attribute {name!r}")
-    from symgraph.inspection import pprint  # It needs the passes, which take long to import.
+# The runtime and the compiler are imported on first use.
+_LATER = {
+    "Device": "runtime.device",
+    "DeviceArray": "runtime.device_array",
+    "Function": "runtime.function",
+    "Stream": "runtime.streams",
+    "check_grad": "gradient_check",
+    "compile": "runtime.function",
+    "data": "data",
+    "pprint": "inspection",
+    "synchronize": "runtime.device",
+}
 
-    return pprint
+if _typing.TYPE_CHECKING:
+    from symgraph import data
+    from symgraph.gradient_check import check_grad
+    from symgraph.inspection import pprint
+    from symgraph.runtime.device import Device, synchronize
+    from symgraph.runtime.device_array import DeviceArray
+    from symgraph.runtime.function import Function, compile
+    from symgraph.runtime.streams import Stream
+else:
+
+    def __getattr__(name):
+        if name not in _LATER:
+            raise AttributeError(f"module 'symgraph' has no attribute {name!r}")
+        module = _importlib.import_module(f"symgraph.{_LATER[name]}")
+        return globals().setdefault(name, module if name == _LATER[name] else getattr(module, name))
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*globals(), *_LATER})
+
+
+def _from_runtime(name: str) -> _typing.Callable[..., _typing.Any]:
+    def stand_in(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any:
+        _importlib.import_module("symgraph.runtime.function")  # That replaces all the stand-ins.
+        return _METHODS[name](*args, **kwargs)
+
+    return stand_in
+
+
+_METHODS.update(
+    (name, _from_runtime(name))
+    for name in ("Device", "compile", "eval", "get_value", "gpu_of", "host_array", "set_value")
+)

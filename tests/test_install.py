@@ -57,6 +57,15 @@ def test_an_installed_runtime_is_used_while_it_is_current(run_python, installed,
         path.write_bytes(intact)
 
 
+def test_whatever_first_needs_the_runtime_imports_it(run_python):
+    for first_use in (
+        "sg.shared(3.0).get_value()",
+        "(sg.constant(1.0) + 2).eval()",
+        "sg.data.concat_examples([3.0])[0]",
+    ):
+        assert run_python("-c", f"import symgraph as sg; print({first_use})") == "3.0\n"
+
+
 IMPORT = """
 import sys, numpy
 events = []
@@ -64,6 +73,8 @@ watched = "subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.fork
 sys.dont_write_bytecode = True
 sys.addaudithook(lambda event, details: event in watched and events.append(event))
 sys.addaudithook(lambda event, details: event == "ctypes.dlopen" and events.append(details[0]))
+import symgraph
+print("symgraph.compiler" in sys.modules)
 from symgraph import *
 print(events, [name for name in sys.modules if name.split(".")[0] in ("cuda", "jinja2", "cffi")])
 print([line for line in open("/proc/self/maps") if "libcu" in line or "libsymgraph" in line])
@@ -73,4 +84,4 @@ print([line for line in open("/proc/self/maps") if "libcu" in line or "libsymgra
 def test_importing_touches_no_compiler_no_cache_and_no_gpu(run_python, pytestconfig):
     if pytestconfig.getoption("emulate_gpu"):
         pytest.skip("the emulator imports the package first")
-    assert run_python("-c", IMPORT) == "[] []\n[]\n"
+    assert run_python("-c", IMPORT) == "False\n[] []\n[]\n"

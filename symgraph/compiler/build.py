@@ -75,7 +75,7 @@ def build_module(graph: FunctionGraph, options: Options, target: Target) -> Modu
                 build_entry,  # A hit needs none of the passes.
             )
 
-            found = build_entry(key, graph, options, target, pool)
+            found = build_entry(key, graph, options, target)
         folder, notes = found
         return Module(folder, runtime.result(), frozenset(notes["on_host"]), notes["has_openmp"])
 

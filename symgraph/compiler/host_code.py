@@ -1,14 +1,13 @@
 """Builds a module's host code from translation units, which compile at the same time."""
 
 from collections.abc import Iterable, Sequence
-from functools import partial
 from pathlib import Path
 
 from symgraph.compiler import cache, toolchain
 from symgraph.compiler.features import OPENMP, Feature, uses_openmp, vector_features, with_available
 from symgraph.compiler.fingerprint import digest, own_sources
 from symgraph.compiler.toolchain import MODULE_LIBRARY, Library
-from symgraph.compiler.workers import Workers
+from symgraph.compiler.workers import in_parallel
 from symgraph.graph.records import record
 from symgraph.ops.c_op import C_CODE
 
@@ -43,15 +42,13 @@ def build_host_code(folder: Path, units: Sequence[Unit], libraries: Sequence[Lib
         units, threaded = [*units, forking], [*threaded, forking]
 
     def build(features: Sequence[Feature]) -> bool:
-        def flags_for(unit: Unit) -> list[str]:
-            if not unit.is_numeric:
-                return [*toolchain.PLAIN_FLAGS]
+        def compile_unit(unit: Unit) -> Path:
             own = (feature for feature in features if feature != OPENMP or unit in threaded)
-            return [*toolchain.NUMERIC_FLAGS, *_flags_of(own)]
+            optimizing = [*toolchain.NUMERIC_FLAGS, *_flags_of(own)]
+            flags = optimizing if unit.is_numeric else toolchain.PLAIN_FLAGS
+            return _object_file(folder, unit, flags, libraries)
 
-        with Workers(toolchain.processors()) as pool:
-            compile_unit = partial(_object_file, folder, libraries)
-            objects = list(pool.map(compile_unit, units, map(flags_for, units)))
+        objects = in_parallel(compile_unit, units, toolchain.processors())
         toolchain.link(objects, folder / MODULE_LIBRARY, _flags_of(features), libraries)
         return OPENMP in features
 
@@ -67,7 +64,7 @@ def _flags_of(features: Iterable[Feature]) -> list[str]:
 
 
 def _object_file(
-    folder: Path, libraries: Sequence[Library], unit: Unit, flags: Sequence[str]
+    folder: Path, unit: Unit, flags: Sequence[str], libraries: Sequence[Library]
 ) -> Path:
     source = Path(unit.name)
     output = source.with_suffix(".o")

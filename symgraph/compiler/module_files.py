@@ -1,6 +1,5 @@
 """Makes the files of a module that the cache lacks."""
 
-from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +11,14 @@ from symgraph.compiler.memory import constant_data
 from symgraph.compiler.module_source import DEVICE_FILE, print_module
 from symgraph.compiler.options import Options, Target
 from symgraph.compiler.passes import scheduled
-from symgraph.compiler.workers import Workers
+from symgraph.compiler.workers import Workers, in_parallel
 from symgraph.graph.memo import remembering
 
 _PART_LENGTH = 6000  # Of source that takes NVRTC a few times as long as starting a program does.
 
 
 def build_entry(
-    key: str, graph: FunctionGraph, options: Options, target: Target, pool: Executor
+    key: str, graph: FunctionGraph, options: Options, target: Target
 ) -> tuple[Path, Any]:
     with remembering():
         program = scheduled(graph, options, target)
@@ -32,9 +31,10 @@ def build_entry(
 
     def fill(folder: Path) -> Any:
         (folder / "constants.bin").write_bytes(constant_data(program))
-        host = pool.submit(build_host_code, folder, source.host, libraries)
-        if source.device is not None and target.architecture is not None:
-            _build_device_code(folder, source.device, target.architecture)
+        with Workers() as pool:
+            host = pool.submit(build_host_code, folder, source.host, libraries)
+            if source.device is not None and target.architecture is not None:
+                _build_device_code(folder, source.device, target.architecture)
         notes["has_openmp"] = host.result()
         return notes
 
@@ -50,6 +50,5 @@ def _build_device_code(folder: Path, source: str, architecture: int) -> None:
         choice = f"#define SG_IN_PART(number) (number % {parts} == {part})\n#line 1\n"
         return nvidia.compile_kernels(choice + source, DEVICE_FILE, architecture)
 
-    with Workers(parts) as pool:
-        for part, code in enumerate(pool.map(compile_part, range(parts))):
-            (folder / f"kernels{part}.cubin").write_bytes(code)
+    for part, code in enumerate(in_parallel(compile_part, range(parts), parts)):
+        (folder / f"kernels{part}.cubin").write_bytes(code)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-import hashlib
 import itertools
 import operator
 import re
@@ -119,6 +118,8 @@ def _spelled(value: Any) -> str:
     if isinstance(value, (tuple, list)):
         return f"({', '.join(map(_spelled, value))})"
     if isinstance(value, (np.ndarray, np.generic)):
+        import hashlib  # It takes long to import, and few ops have an array as a field.
+
         return f"{value.dtype}{value.shape}{hashlib.sha256(value.tobytes()).hexdigest()}"
     if isinstance(value, Op):
         return repr(value.identity)
