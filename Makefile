@@ -11,6 +11,9 @@ EMULATED := $(BIN)/python -m pytest -n auto --emulate-gpu -k 'cuda or gpu'
 QUICK := tests/runtime $(patsubst %,tests/%.py,compiler/test_gpu_kernels compiler/test_sections \
 	control/test_conditions control/test_recurrent nn/test_random_shapes) \
 	--deselect tests/runtime/test_gpu.py::test_queued_calls_keep_their_own_arguments
+# A sample of each kind of host code.
+WITH_CLANG := $(patsubst %,tests/%.py,compiler/test_toolchains compiler/test_user_ops \
+	compiler/test_cpu_kernels nn/test_random_shapes)
 
 sanitized = SYMGRAPH_SEPARATE_BUFFERS=1 compute-sanitizer --tool $(1) --target-processes all \
 	--error-exitcode 1 --report-api-errors no $(BIN)/python -m pytest -n auto --require gpu \
@@ -18,7 +21,7 @@ sanitized = SYMGRAPH_SEPARATE_BUFFERS=1 compute-sanitizer --tool $(1) --target-p
 KERNEL_TESTS := $(patsubst %,tests/%.py,compiler/test_gpu_kernels compiler/test_small_products \
 	control/test_recurrent nn/test_window_loops nn/test_conv_channels_last nn/test_ctc)
 
-.PHONY: demo test test-emulated test-gpu sanitize bench lint clean
+.PHONY: demo test test-clang test-emulated test-gpu sanitize bench lint clean
 
 demo: $(call installed,examples $(EXTRAS))
 	$(BIN)/python examples/read_lines.py --device auto
@@ -26,6 +29,9 @@ demo: $(call installed,examples $(EXTRAS))
 test: $(call installed,test $(EXTRAS))
 	$(BIN)/python -m pytest -n auto $(if $(filter cuda,$(EXTRAS)),--require cuda-libraries)
 	$(if $(filter cuda,$(EXTRAS)),$(EMULATED) $(QUICK))
+
+test-clang: $(call installed,test)
+	CXX=clang++ $(BIN)/python -m pytest -n auto -k 'not cuda and not reference' $(WITH_CLANG)
 
 test-emulated: $(call installed,test cuda)
 	$(EMULATED)

@@ -83,7 +83,7 @@ def test_a_launcher_checks_the_types_of_its_arguments(tmp_path, build_for_cuda):
     text = "#section kernels\n__global__ void k(int* p) {}\n#section code\n"
     x = sg.vector("x")
     op = op_from(tmp_path / "op.c", text + "return KERNEL(k)({1, 1}, INPUT_0.as<float>());\n")
-    with pytest.raises(RuntimeError, match=r"(?s)op\.c:4.*float\*"):
+    with pytest.raises(RuntimeError, match=r"(?s)op\.c:4.*float ?\*"):
         build_for_cuda([x], op(x))
 
 
