@@ -39,7 +39,7 @@ template <class T> struct ByPatches<T, ConvOperand::output> {
     image.place(sizes, planner);
     panels_size = Panels<T>::size(sizes.patch, filters.size);
     panels = planner.add(sizes.groups * filters.count * panels_size);
-    tap_offsets = planner.add(sizes.patch * sizeof(int64_t) / sizeof(T));
+    tap_offsets = planner.add_offsets(sizes.patch);
     sums = planner.add_for_each(windows.size * round_up(filters.size, lanes));
   }
 
@@ -61,7 +61,7 @@ template <class T> struct ByPatches<T, ConvOperand::output> {
                     {conv.filter.as<T>() + filter * sizes.patch + some.begin, 1, sizes.patch});
         });
     image.fill(sizes, conv.image.as<T>(), memory);
-    int64_t* const taps = reinterpret_cast<int64_t*>(memory + tap_offsets);
+    int64_t* const taps = as_offsets(memory + tap_offsets);
     image.taps.list_offsets({0, sizes.patch}, taps);
 
     for_each_task(blocks * windows.count, sizes.cycles, [&](int64_t task, int thread) SG_DIRECTING {
@@ -151,7 +151,7 @@ template <class T> struct ByPatches<T, ConvOperand::image> {
     planner.share_out(sizes.groups, {samples, 1, 1}, {channels, lanes, lanes});
     panels_size = Panels<T>::size(sizes.filters, sizes.taps * channels.size);
     panels = planner.add(sizes.groups * channels.count * panels_size);
-    filter_offsets = planner.add(sizes.filters * sizeof(int64_t) / sizeof(T));
+    filter_offsets = planner.add_offsets(sizes.filters);
     strip = planner.add_for_each(sizes.filters * most_windows);
     patches = planner.add_for_each(Panels<T>::size(most_windows, sizes.taps * channels.size));
     cells = planner.add_for_each(samples.size * sizes.padded.volume() * channels.size);
@@ -171,8 +171,7 @@ template <class T> struct ByPatches<T, ConvOperand::image> {
                     const Range some = filters.take(task);
                     pack(conv.filter.as<T>(), task, some, memory, memory + patches[thread]);
                   });
-    list_multiples(most_windows, sizes.filters,
-                   reinterpret_cast<int64_t*>(memory + filter_offsets));
+    list_multiples(most_windows, sizes.filters, as_offsets(memory + filter_offsets));
     for_each_task(blocks * samples.count, sizes.cycles, [&](int64_t task, int thread) SG_DIRECTING {
       const Range some = samples[task / blocks];
       add_patches(conv.output.as<T>(), task % blocks, some, memory, thread);
@@ -203,7 +202,7 @@ template <class T> struct ByPatches<T, ConvOperand::image> {
     clear(sums, some.size() * sample);
 
     int64_t rows[most_windows], starts[most_windows];
-    int64_t* const taps = reinterpret_cast<int64_t*>(memory + tap_offsets[thread]);
+    int64_t* const taps = as_offsets(memory + tap_offsets[thread]);
     list_multiples(1, most_windows, rows);
     sizes.tap_lattice(0, cell).list_offsets({0, sizes.taps}, taps);
     const nn::WindowAxis<int64_t>& x = sizes.geometry.axes[2];
@@ -217,8 +216,8 @@ template <class T> struct ByPatches<T, ConvOperand::image> {
           [&](int64_t done, int64_t count, Strided<T> from) {
             copy_matrix(sizes.filters, count, from.transposed(), left + done, most_windows);
           });
-      multiply<T>(count, {left, rows, reinterpret_cast<int64_t*>(memory + filter_offsets)}, right,
-                  tile.data, tile.down, false);
+      multiply<T>(count, {left, rows, as_offsets(memory + filter_offsets)}, right, tile.data,
+                  tile.down, false);
       sizes.window_lattice(sample, cell).list_offsets({first, first + count}, starts);
       for (int64_t window = 0; window < count; window++)
         for (int64_t tap = 0; tap < sizes.taps; tap += run)

@@ -119,10 +119,10 @@ template <class T> struct RowsPlan {
 
   SG_INLINE void cut(Planner<T>& planner) {
     bands = Blocks::of(Band<T>::pieces_in_plane(sizes), Band<T>::most_pieces, 3);
-    tap_offsets = planner.add(sizes.patch * sizeof(int64_t) / sizeof(T));
+    tap_offsets = planner.add_offsets(sizes.patch);
   }
   SG_INLINE const int64_t* list_taps(const Lattice& lattice, T* memory) const {
-    int64_t* const taps = reinterpret_cast<int64_t*>(memory + tap_offsets);
+    int64_t* const taps = as_offsets(memory + tap_offsets);
     lattice.list_offsets({0, sizes.patch}, taps);
     return taps;
   }
@@ -177,7 +177,7 @@ template <class T> struct ByRows<T, ConvOperand::image> : RowsPlan<T> {
 
   SG_DIRECTING void plan(Planner<T>& planner) {
     this->cut(planner);
-    filter_offsets = planner.add(sizes.filters * sizeof(int64_t) / sizeof(T));
+    filter_offsets = planner.add_offsets(sizes.filters);
     outputs = planner.add_for_each(sizes.filters * Band<T>::size);
     cells = planner.add_for_each(sizes.channels * sizes.padded.volume() + lanes);
   }
@@ -185,8 +185,7 @@ template <class T> struct ByRows<T, ConvOperand::image> : RowsPlan<T> {
   SG_DIRECTING void run(const Conv& conv, T* memory) const {
     const int64_t* const taps =
         this->list_taps(sizes.tap_lattice(sizes.padded.volume(), 1), memory);
-    list_multiples(Band<T>::size, sizes.filters,
-                   reinterpret_cast<int64_t*>(memory + filter_offsets));
+    list_multiples(Band<T>::size, sizes.filters, as_offsets(memory + filter_offsets));
     for_each_task(
         sizes.samples * sizes.groups, sizes.cycles, [&](int64_t task, int thread) SG_DIRECTING {
           const int64_t group = task % sizes.groups, sample = task / sizes.groups;
@@ -199,7 +198,7 @@ template <class T> struct ByRows<T, ConvOperand::image> : RowsPlan<T> {
                         staged + filter * band.size);
             add_band(band,
                      {conv.filter.as<T>() + group * sizes.filters * sizes.patch, 1, sizes.patch},
-                     staged, reinterpret_cast<int64_t*>(memory + filter_offsets), taps, planes);
+                     staged, as_offsets(memory + filter_offsets), taps, planes);
           }
           const Extents<int64_t> in = sizes.geometry.in();
           for (int64_t channel = 0; channel < sizes.channels; channel++)

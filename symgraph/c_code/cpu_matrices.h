@@ -41,6 +41,36 @@ SG_INLINE void transpose_4x4(const T* from, int64_t from_stride, T* to, int64_t 
   SG_UNROLL for (int i = 0; i < 4; i++) store_vector<T, sizeof(Four)>(to + i * to_stride, rows[i]);
 }
 
+// The processor does not foresee short visits to rows that lie far apart.
+template <class T> SG_INLINE bool is_far(int64_t stride) { return stride * sizeof(T) >= 1024; }
+template <class T> SG_INLINE void prefetch_row(const T* row, int64_t count) {
+  constexpr int64_t line = 64 / sizeof(T);
+  for (int64_t i = 0; i < least(count, 8 * line) + line - 1; i += line) __builtin_prefetch(row + i);
+}
+
+// to[i][j] = from[j][i], for at least four rows and columns. The last four overlap those before.
+template <class T> SG_INLINE void transpose(int64_t rows, int64_t columns, const T* from,
+                                            int64_t from_stride, T* to, int64_t to_stride) {
+  // The inner loop follows the rows that lie farther apart, of which the cache holds few.
+  const bool follows_source = from_stride > to_stride;
+  const int64_t outer = follows_source ? columns : rows, inner = follows_source ? rows : columns;
+  const int64_t from_step = follows_source ? 1 : from_stride,
+                to_step = follows_source ? to_stride : 1;
+  const int64_t prefetched = is_far<T>(greatest(from_stride, to_stride)) ? outer : 0;
+  for (int64_t next = 0; next < outer; next += 4) {
+    const int64_t first = least(next, outer - 4);
+    const T* source = from + first * (follows_source ? from_stride : 1);
+    T* target = to + first * (follows_source ? 1 : to_stride);
+    for (int64_t later = next + 8; later < least(next + 12, prefetched); later++)
+      prefetch_row(follows_source ? from + later * from_stride : to + later * to_stride, inner);
+    for (int64_t left = inner; left > 0;
+         left -= 4, source += 4 * from_step, target += 4 * to_step) {
+      if (left < 4) source -= (4 - left) * from_step, target -= (4 - left) * to_step;
+      transpose_4x4(source, from_stride, target, to_stride);
+    }
+  }
+}
+
 // Copies any matrix to one whose rows are dense and lie `stride` apart.
 template <class T> SG_AS_WRITTEN void copy_matrix(int64_t rows, int64_t columns,
                                                   const Strided<T>& source, T* to, int64_t stride) {
@@ -49,29 +79,7 @@ template <class T> SG_AS_WRITTEN void copy_matrix(int64_t rows, int64_t columns,
     for (int64_t row = 0; row < rows; row++)
       copy_row(to + row * stride, from + row * down, columns);
   } else if (down == 1 && rows >= 4 && columns >= 4) {
-    // The inner loop follows the rows that lie farther apart, of which the cache holds few.
-    const bool follows_source = across > stride;
-    const int64_t outer = follows_source ? columns : rows, inner = follows_source ? rows : columns;
-    const int64_t from_outer = follows_source ? across : 1,
-                  from_inner = follows_source ? 1 : across;
-    const int64_t to_outer = follows_source ? 1 : stride, to_inner = follows_source ? stride : 1;
-    const int64_t ahead = 8 * greatest(across, stride);
-    for (int64_t next = 0; next < outer; next += 4) {
-      const int64_t i = least(next, outer - 4);
-      const T* source = from + i * from_outer;
-      T* target = to + i * to_outer;
-      if (next + 8 < outer) {
-        const T* later = (follows_source ? source : target) + ahead;
-        for (int64_t j = 0; j < least<int64_t>(inner, 128) + 15; j += 16) {
-          SG_UNROLL for (int k = 0; k < 4; k++) __builtin_prefetch(later + k * ahead / 8 + j);
-        }
-      }
-      for (int64_t left = inner; left > 0;
-           left -= 4, source += 4 * from_inner, target += 4 * to_inner) {
-        if (left < 4) source -= (4 - left) * from_inner, target -= (4 - left) * to_inner;
-        transpose_4x4(source, across, target, stride);
-      }
-    }
+    transpose(rows, columns, from, across, to, stride);
   } else {
     for (int64_t column = 0; column < columns; column++)
       for (int64_t row = 0; row < rows; row++)

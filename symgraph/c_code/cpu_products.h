@@ -54,10 +54,7 @@ template <class T> struct Panels {
 };
 
 // So many rows of a panel stay in the first cache, and are summed before they are added to others.
-#ifndef DEPTH
-#define DEPTH 256
-#endif
-constexpr int64_t most_depth = DEPTH;
+constexpr int64_t most_depth = vector_bytes == 64 ? 128 : 256;
 
 // The rows of a tile that is so many vectors wide. Any of them divides `tile_rows_multiple`.
 constexpr int tile_rows(int vectors) {
@@ -87,6 +84,12 @@ SG_AS_WRITTEN void multiply_panel(int64_t rows, int64_t depth, const Indirect<T>
     Vector<T> sums[height][Vectors];
     SG_UNROLL for (int i = 0; i < height; i++) {
       SG_UNROLL for (int j = 0; j < Vectors; j++) sums[i][j] = Vector<T>{};
+    }
+    if (is_far<T>(stride)) {
+      SG_UNROLL for (int i = 0; i < height; i++) {
+        __builtin_prefetch(c + i * stride, 1);
+        __builtin_prefetch(c + i * stride + Vectors * lanes - 1, 1);
+      }
     }
     const T* b = panel.data;
     const int64_t *column = a.columns, *const end = column + depth;

@@ -57,10 +57,11 @@ struct Blocks {
 // affect rounding, so they must not depend on how many threads there are.
 SG_INLINE Blocks slices_of(int64_t terms, int64_t shortest, int64_t blocks) {
   const int64_t count = least(terms / shortest, ceil_ratio(64, blocks));
-  return Blocks::into(terms, count < 2 ? 1 : count & -2);
+  return Blocks::into(terms, count < 2 ? 1 : count / 2 * 2);  // Threads mostly come in pairs.
 }
 
 // An axis that may be cut finer, while its blocks are larger than `smallest`.
+// That is at least `multiple`.
 struct Divisible {
   Blocks& blocks;
   int64_t smallest, multiple;
@@ -97,6 +98,7 @@ template <class T> class Planner {
     size_ += round_up(elements, line);
     return start;
   }
+  SG_INLINE int64_t add_offsets(int64_t count) { return add(count * sizeof(int64_t) / sizeof(T)); }
   SG_INLINE Scratch add_for_each(int64_t elements) {
     return {add(threads_ * round_up(elements, line)), round_up(elements, line)};
   }
@@ -109,6 +111,10 @@ template <class T> class Planner {
 
   int64_t threads_, size_ = 0, most_ = 0;
 };
+
+template <class T> SG_INLINE int64_t* as_offsets(T* data) {
+  return reinterpret_cast<int64_t*>(data);
+}
 
 // Calls `work(task, thread)` for each task below `count`.
 template <class Work> SG_INLINE void for_each_task(int64_t count, double cycles, const Work& work) {
