@@ -51,20 +51,19 @@ template <class T> struct ByPatches<T, ConvOperand::output> {
   SG_DIRECTING void run(const Conv& conv, T* memory) const {
     const int64_t blocks = sizes.groups * filters.count;
     const Blocks rows = Blocks::of(sizes.patch, most_depth);
-    for_each_task(
-        blocks * rows.count, conv.filter.size() / 2., [&](int64_t task, int) SG_DIRECTING {
-          const Range some = rows.take(task);
-          const int64_t filter =
-              task / filters.count * sizes.filters + filters[task % filters.count].begin;
-          weights(task, memory)
-              .fill(some,
-                    {conv.filter.as<T>() + filter * sizes.patch + some.begin, 1, sizes.patch});
-        });
+    const auto pack = [&](int64_t task, int) SG_DIRECTING {
+      const Range some = rows.take(task);
+      const int64_t filter =
+          task / filters.count * sizes.filters + filters[task % filters.count].begin;
+      weights(task, memory)
+          .fill(some, {conv.filter.as<T>() + filter * sizes.patch + some.begin, 1, sizes.patch});
+    };
+    for_each_task(blocks * rows.count, conv.filter.size() / 2., pack);
     image.fill(sizes, conv.image.as<T>(), memory);
     int64_t* const taps = as_offsets(memory + tap_offsets);
     image.taps.list_offsets({0, sizes.patch}, taps);
 
-    for_each_task(blocks * windows.count, sizes.cycles, [&](int64_t task, int thread) SG_DIRECTING {
+    const auto compute = [&](int64_t task, int thread) SG_DIRECTING {
       const int64_t block = task % blocks, group = block / filters.count;
       const Range rows = windows[task / blocks], columns = filters[block % filters.count];
       int64_t starts[most_windows];
@@ -72,12 +71,13 @@ template <class T> struct ByPatches<T, ConvOperand::output> {
       const Strided<T> tile{memory + sums[thread], round_up(columns.size(), lanes), 1};
       multiply<T>(rows.size(), {image.of_group(group, sizes, memory), starts, taps},
                   weights(block, memory), tile.data, tile.down, false);
-      sizes.for_each_sample(conv.output.as<T>(), group, columns.begin, rows,
-                            [&](int64_t done, int64_t count, Strided<T> output) {
-                              copy_matrix(columns.size(), count, tile.from(done, 0).transposed(),
-                                          output.data, sizes.area);
-                            });
-    });
+      const auto store = [&](int64_t done, int64_t count, Strided<T> output) {
+        copy_matrix(columns.size(), count, tile.from(done, 0).transposed(), output.data,
+                    sizes.area);
+      };
+      sizes.for_each_sample(conv.output.as<T>(), group, columns.begin, rows, store);
+    };
+    for_each_task(blocks * windows.count, sizes.cycles, compute);
   }
 };
 
@@ -107,7 +107,7 @@ template <class T> struct ByPatches<T, ConvOperand::filter> {
     image.fill(sizes, conv.image.as<T>(), memory);
     const int64_t tasks = patch.count * filters.count * sizes.groups * slices.count;
     const int64_t weights = conv.filter.size();
-    for_each_task(tasks, sizes.cycles, [&](int64_t task, int thread) SG_DIRECTING {
+    const auto compute = [&](int64_t task, int thread) SG_DIRECTING {
       const Range rows = patch.take(task), columns = filters.take(task);
       const int64_t group = task % sizes.groups, slice = task / sizes.groups;
       int64_t taps[most_rows], starts[most_depth];
@@ -118,10 +118,10 @@ template <class T> struct ByPatches<T, ConvOperand::filter> {
       for (int64_t first = begin; first < end; first += most_depth) {
         const Range windows{first, least(first + most_depth, end)};
         const Panels<T> right{memory + panels[thread], windows.size(), columns.size()};
-        sizes.for_each_sample(conv.output.as<T>(), group, columns.begin, windows,
-                              [&](int64_t done, int64_t count, Strided<T> output) {
-                                right.fill({done, done + count}, output);
-                              });
+        const auto pack = [&](int64_t done, int64_t count, Strided<T> output) {
+          right.fill({done, done + count}, output);
+        };
+        sizes.for_each_sample(conv.output.as<T>(), group, columns.begin, windows, pack);
         image.windows.list_offsets(windows, starts);
         multiply<T>(rows.size(), {image.of_group(group, sizes, memory), taps, starts}, right,
                     tile.data, tile.down, first > begin);
@@ -129,7 +129,8 @@ template <class T> struct ByPatches<T, ConvOperand::filter> {
       T* result = slice == 0 ? conv.filter.as<T>() : memory + partial_sums + (slice - 1) * weights;
       result += (group * sizes.filters + columns.begin) * sizes.patch + rows.begin;
       copy_matrix(columns.size(), rows.size(), tile.transposed(), result, sizes.patch);
-    });
+    };
+    for_each_task(tasks, sizes.cycles, compute);
     add_partial_sums(conv.filter.as<T>(), memory + partial_sums, slices.count - 1, weights);
   }
 };
@@ -166,19 +167,21 @@ template <class T> struct ByPatches<T, ConvOperand::image> {
   SG_DIRECTING void run(const Conv& conv, T* memory) const {
     const int64_t blocks = sizes.groups * channels.count;
     const Blocks filters = Blocks::of(sizes.filters, 8);
+    const auto pack_some = [&](int64_t task, int thread) SG_DIRECTING {
+      const Range some = filters.take(task);
+      pack(conv.filter.as<T>(), task, some, memory, memory + patches[thread]);
+    };
     for_each_task(blocks * filters.count, least<double>(conv.filter.size(), sizes.cycles),
-                  [&](int64_t task, int thread) SG_DIRECTING {
-                    const Range some = filters.take(task);
-                    pack(conv.filter.as<T>(), task, some, memory, memory + patches[thread]);
-                  });
+                  pack_some);
     list_multiples(most_windows, sizes.filters, as_offsets(memory + filter_offsets));
-    for_each_task(blocks * samples.count, sizes.cycles, [&](int64_t task, int thread) SG_DIRECTING {
+    const auto compute = [&](int64_t task, int thread) SG_DIRECTING {
       const Range some = samples[task / blocks];
       add_patches(conv.output.as<T>(), task % blocks, some, memory, thread);
       const Range planes = channels[task % channels.count];
       sizes.unpad(memory + cells[thread], sizes.padded, planes.size(), some,
                   task % blocks / channels.count, planes, conv.image.as<T>());
-    });
+    };
+    for_each_task(blocks * samples.count, sizes.cycles, compute);
   }
 
   // Packs some filters, with their channels last.
@@ -211,11 +214,11 @@ template <class T> struct ByPatches<T, ConvOperand::image> {
     const int64_t skipped = some.begin * sizes.area, end = some.size() * sizes.area;
     for (int64_t first = 0; first < end; first += most_windows) {
       const int64_t count = least(most_windows, end - first);
-      sizes.for_each_sample(
-          output, block / channels.count, 0, {skipped + first, skipped + first + count},
-          [&](int64_t done, int64_t count, Strided<T> from) {
-            copy_matrix(sizes.filters, count, from.transposed(), left + done, most_windows);
-          });
+      const auto stage = [&](int64_t done, int64_t count, Strided<T> from) {
+        copy_matrix(sizes.filters, count, from.transposed(), left + done, most_windows);
+      };
+      sizes.for_each_sample(output, block / channels.count, 0,
+                            {skipped + first, skipped + first + count}, stage);
       multiply<T>(count, {left, rows, as_offsets(memory + filter_offsets)}, right, tile.data,
                   tile.down, false);
       sizes.window_lattice(sample, cell).list_offsets({first, first + count}, starts);

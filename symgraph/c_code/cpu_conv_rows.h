@@ -75,29 +75,41 @@ template <class T> struct Band {
   }
 };
 
-// Row i of `sums` gets, for each piece, the sum over k of `weights(i, k)` times the vector at
-// `data + pieces[piece] + terms[k]`.
+// Row i of `sums` gets, for each piece j, the sum over some k of `weights(i, k)` times the vector
+// at `pieces(j, k)`. That is added to what is there, unless k begins at 0.
 template <int Rows, class T>
-SG_AS_WRITTEN void weigh_pieces(const Strided<T>& weights, const Indirect<T>& pieces, int64_t count,
-                                int64_t depth, const Strided<T>& sums) {
+SG_AS_WRITTEN void weigh_tiles(const Strided<T>& weights, const Indirect<T>& pieces, int64_t count,
+                               Range terms, const Strided<T>& sums) {
   SG_FUSE
   for (int64_t first = 0; first < count; first += 3) {
     Vector<T> tile[Rows][3];
     SG_UNROLL for (int i = 0; i < Rows; i++) tile[i][0] = tile[i][1] = tile[i][2] = Vector<T>{};
-    for (int64_t k = 0; k < depth; k++) {
+    for (int64_t k = terms.begin; k < terms.end; k++) {
+      const T* const shifted = pieces.data + pieces.columns[k];
       Vector<T> cells[3];
-      SG_UNROLL for (int j = 0; j < 3; j++) cells[j] =
-          load_once(pieces.data + pieces.rows[first + j] + pieces.columns[k]);
+      SG_UNROLL for (int j = 0; j < 3; j++) cells[j] = load_once(shifted + pieces.rows[first + j]);
       SG_UNROLL for (int i = 0; i < Rows; i++) {
         SG_UNROLL for (int j = 0; j < 3; j++) tile[i][j] += *weights.from(i, k).data * cells[j];
       }
     }
     SG_UNROLL for (int j = 0; j < 3; j++) {
       if (first + j == count) return;
-      SG_UNROLL for (int i = 0; i < Rows; i++)
-          store_vector(sums.data + i * sums.down + (first + j) * vector_lanes<T>, tile[i][j]);
+      T* const to = sums.data + (first + j) * vector_lanes<T>;
+      if (terms.begin > 0) {
+        SG_UNROLL for (int i = 0; i < Rows; i++) tile[i][j] += load_vector(to + i * sums.down);
+      }
+      SG_UNROLL for (int i = 0; i < Rows; i++) store_vector(to + i * sums.down, tile[i][j]);
     }
   }
+}
+
+// The same over all k, for one row or four.
+template <class T> SG_INLINE void weigh_pieces(int rows, const Strided<T>& weights,
+                                               const Indirect<T>& pieces, int64_t count,
+                                               int64_t depth, const Strided<T>& sums) {
+  const auto kernel = rows == 4 ? weigh_tiles<4, T> : weigh_tiles<1, T>;
+  for (int64_t k = 0; k < depth; k += most_depth)
+    kernel(weights, pieces, count, {k, least(k + most_depth, depth)}, sums);
 }
 
 // Rows go four at a time while there are so many.
@@ -143,28 +155,26 @@ template <class T> struct ByRows<T, ConvOperand::output> : RowsPlan<T> {
   SG_DIRECTING void run(const Conv& conv, T* memory) const {
     image.fill(sizes, conv.image.as<T>(), memory);
     const int64_t* const taps = this->list_taps(image.taps, memory);
-    for_each_task(
-        sizes.samples * sizes.groups * bands.count, sizes.cycles,
-        [&](int64_t task, int) SG_DIRECTING {
-          const Band<T> band(sizes, bands.take(task));
-          const int64_t group = task % sizes.groups, sample = task / sizes.groups;
-          const Indirect<T> pieces{image.of_group(task, sizes, memory), band.cells, taps};
-          const Strided<T> weights{conv.filter.as<T>() + group * sizes.filters * sizes.patch,
-                                   sizes.patch, 1};
-          const bool is_dense = band.is_dense(sizes);
-          alignas(64) T staged[4 * Band<T>::size];
-          for (int64_t filter = 0; filter < sizes.filters;) {
-            const int rows = rows_at_once(sizes.filters - filter);
-            T* const planes = sizes.output_plane(conv.output.as<T>(), sample, group, filter);
-            const Strided<T> sums = is_dense ? Strided<T>{planes + band.windows[0], sizes.area, 1}
-                                             : Strided<T>{staged, band.size, 1};
-            (rows == 4 ? weigh_pieces<4, T> : weigh_pieces<1, T>)(weights.from(filter, 0), pieces,
-                                                                  band.count, sizes.patch, sums);
-            for (int i = 0; i < rows && !is_dense; i++)
-              band.store(staged + i * band.size, planes + i * sizes.area);
-            filter += rows;
-          }
-        });
+    const auto compute = [&](int64_t task, int) SG_DIRECTING {
+      const Band<T> band(sizes, bands.take(task));
+      const int64_t group = task % sizes.groups, sample = task / sizes.groups;
+      const Indirect<T> pieces{image.of_group(task, sizes, memory), band.cells, taps};
+      const Strided<T> weights{conv.filter.as<T>() + group * sizes.filters * sizes.patch,
+                               sizes.patch, 1};
+      const bool is_dense = band.is_dense(sizes);
+      alignas(64) T staged[4 * Band<T>::size];
+      for (int64_t filter = 0; filter < sizes.filters;) {
+        const int rows = rows_at_once(sizes.filters - filter);
+        T* const planes = sizes.output_plane(conv.output.as<T>(), sample, group, filter);
+        const Strided<T> sums = is_dense ? Strided<T>{planes + band.windows[0], sizes.area, 1}
+                                         : Strided<T>{staged, band.size, 1};
+        weigh_pieces<T>(rows, weights.from(filter, 0), pieces, band.count, sizes.patch, sums);
+        for (int i = 0; i < rows && !is_dense; i++)
+          band.store(staged + i * band.size, planes + i * sizes.area);
+        filter += rows;
+      }
+    };
+    for_each_task(sizes.samples * sizes.groups * bands.count, sizes.cycles, compute);
   }
 };
 
@@ -186,31 +196,30 @@ template <class T> struct ByRows<T, ConvOperand::image> : RowsPlan<T> {
     const int64_t* const taps =
         this->list_taps(sizes.tap_lattice(sizes.padded.volume(), 1), memory);
     list_multiples(Band<T>::size, sizes.filters, as_offsets(memory + filter_offsets));
-    for_each_task(
-        sizes.samples * sizes.groups, sizes.cycles, [&](int64_t task, int thread) SG_DIRECTING {
-          const int64_t group = task % sizes.groups, sample = task / sizes.groups;
-          T *const staged = memory + outputs[thread], *const planes = memory + cells[thread];
-          clear(planes, sizes.channels * sizes.padded.volume() + lanes);
-          for (int64_t number = 0; number < bands.count; number++) {
-            const Band<T> band(sizes, bands[number]);
-            for (int64_t filter = 0; filter < sizes.filters; filter++)
-              band.load(sizes.output_plane(conv.output.as<T>(), sample, group, filter),
-                        staged + filter * band.size);
-            add_band(band,
-                     {conv.filter.as<T>() + group * sizes.filters * sizes.patch, 1, sizes.patch},
-                     staged, as_offsets(memory + filter_offsets), taps, planes);
-          }
-          const Extents<int64_t> in = sizes.geometry.in();
-          for (int64_t channel = 0; channel < sizes.channels; channel++)
-            for (int64_t z = 0; z < in.depth; z++)
-              copy_matrix<T>(
-                  in.height, in.width,
-                  {planes + channel * sizes.padded.volume() + sizes.row_offset(sizes.padded, z, 0),
-                   sizes.padded.width, 1},
-                  sizes.image_plane(conv.image.as<T>(), sample, group, channel) +
-                      in.offset(z, 0, 0),
-                  in.width);
-        });
+    const auto compute = [&](int64_t task, int thread) SG_DIRECTING {
+      const int64_t group = task % sizes.groups, sample = task / sizes.groups;
+      T *const staged = memory + outputs[thread], *const planes = memory + cells[thread];
+      clear(planes, sizes.channels * sizes.padded.volume() + lanes);
+      for (int64_t number = 0; number < bands.count; number++) {
+        const Band<T> band(sizes, bands[number]);
+        for (int64_t filter = 0; filter < sizes.filters; filter++)
+          band.load(sizes.output_plane(conv.output.as<T>(), sample, group, filter),
+                    staged + filter * band.size);
+        add_band(band, {conv.filter.as<T>() + group * sizes.filters * sizes.patch, 1, sizes.patch},
+                 staged, as_offsets(memory + filter_offsets), taps, planes);
+      }
+      unpad(planes, sizes.image_plane(conv.image.as<T>(), sample, group, 0));
+    };
+    for_each_task(sizes.samples * sizes.groups, sizes.cycles, compute);
+  }
+
+  SG_INLINE void unpad(T* from, T* to) const {
+    const Extents<int64_t> in = sizes.geometry.in(), padded = sizes.padded;
+    for (int64_t channel = 0; channel < sizes.channels; channel++, from += padded.volume())
+      for (int64_t z = 0; z < in.depth; z++, to += in.height * in.width) {
+        const Strided<T> slab{from + sizes.row_offset(padded, z, 0), padded.width, 1};
+        copy_matrix(in.height, in.width, slab, to, in.width);
+      }
   }
 
   SG_AS_WRITTEN void add_band(const Band<T>& band, Strided<T> weights, const T* staged,
@@ -222,9 +231,8 @@ template <class T> struct ByRows<T, ConvOperand::image> : RowsPlan<T> {
     alignas(64) T sums[4 * Band<T>::size];
     for (int64_t tap = 0; tap < sizes.patch;) {
       const int rows = rows_at_once(sizes.patch - tap);
-      (rows == 4 ? weigh_pieces<4, T> : weigh_pieces<1, T>)(weights.from(tap, 0),
-                                                            {staged, pieces, filters}, band.count,
-                                                            sizes.filters, {sums, band.size, 1});
+      weigh_pieces<T>(rows, weights.from(tap, 0), {staged, pieces, filters}, band.count,
+                      sizes.filters, {sums, band.size, 1});
       for (int row = 0; row < rows; row++, tap++) {
         T* const shifted = planes + taps[tap];
         for (int64_t i = 0; i < band.count; i++) {
@@ -260,60 +268,60 @@ template <class T> struct ByRows<T, ConvOperand::filter> : RowsPlan<T> {
     image.fill(sizes, conv.image.as<T>(), memory);
     const int64_t* const taps = this->list_taps(image.taps, memory);
     const int64_t weights = sizes.filters * sizes.patch;
-    for_each_task(
-        sizes.groups * slices.count, sizes.cycles, [&](int64_t task, int thread) SG_DIRECTING {
-          const int64_t group = task % sizes.groups, slice = task / sizes.groups;
-          T* const vectors = memory + sums[thread];
-          clear(vectors, weights * lanes);
-          for (int64_t number = slices[slice].begin; number < slices[slice].end; number++) {
-            const Band<T> band(sizes, bands[number % bands.count]);
-            const int64_t sample = number / bands.count;
-            const Indirect<T> pieces{image.of_group(sample * sizes.groups + group, sizes, memory),
-                                     band.cells, taps};
-            Mask masks[Band<T>::most_pieces];
-            band.list_masks(masks);
-            const bool is_dense = band.is_dense(sizes);
-            alignas(64) T staged[4 * Band<T>::size];
-            for (int64_t filter = 0; filter < sizes.filters;) {
-              const int rows = rows_at_once(sizes.filters - filter);
-              T* const planes = sizes.output_plane(conv.output.as<T>(), sample, group, filter);
-              const Strided<T> outputs = is_dense
-                                             ? Strided<T>{planes + band.windows[0], sizes.area, 1}
-                                             : Strided<T>{staged, band.size, 1};
-              for (int i = 0; i < rows && !is_dense; i++)
-                band.load(planes + i * sizes.area, staged + i * band.size);
-              (rows == 4 ? correlate<4> : correlate<1>)(outputs, pieces, masks, band.count,
-                                                        sizes.patch,
-                                                        vectors + filter * sizes.patch * lanes);
-              filter += rows;
-            }
-          }
-          T* result = slice == 0 ? conv.filter.as<T>()
-                                 : memory + partial_sums + (slice - 1) * sizes.groups * weights;
-          for (int64_t i = 0; i < weights; i++)
-            result[group * weights + i] =
-                sum_of_lanes<T, vector_bytes>(load_vector(vectors + i * lanes));
-        });
+    const auto compute = [&](int64_t task, int thread) SG_DIRECTING {
+      const int64_t group = task % sizes.groups, slice = task / sizes.groups;
+      T* const vectors = memory + sums[thread];
+      clear(vectors, weights * lanes);
+      for (int64_t number = slices[slice].begin; number < slices[slice].end; number++) {
+        const Band<T> band(sizes, bands[number % bands.count]);
+        const int64_t sample = number / bands.count;
+        const Indirect<T> pieces{image.of_group(sample * sizes.groups + group, sizes, memory),
+                                 band.cells, taps};
+        Mask masks[Band<T>::most_pieces];
+        band.list_masks(masks);
+        const bool is_dense = band.is_dense(sizes);
+        alignas(64) T staged[4 * Band<T>::size];
+        for (int64_t filter = 0; filter < sizes.filters;) {
+          const int rows = rows_at_once(sizes.filters - filter);
+          T* const planes = sizes.output_plane(conv.output.as<T>(), sample, group, filter);
+          const Strided<T> outputs = is_dense ? Strided<T>{planes + band.windows[0], sizes.area, 1}
+                                              : Strided<T>{staged, band.size, 1};
+          for (int i = 0; i < rows && !is_dense; i++)
+            band.load(planes + i * sizes.area, staged + i * band.size);
+          const auto kernel = rows == 4 ? correlate<4> : correlate<1>;
+          kernel(outputs, pieces, masks, band.count, sizes.patch,
+                 vectors + filter * sizes.patch * lanes);
+          filter += rows;
+        }
+      }
+      T* result = slice == 0 ? conv.filter.as<T>()
+                             : memory + partial_sums + (slice - 1) * sizes.groups * weights;
+      for (int64_t i = 0; i < weights; i++)
+        result[group * weights + i] =
+            sum_of_lanes<T, vector_bytes>(load_vector(vectors + i * lanes));
+    };
+    for_each_task(sizes.groups * slices.count, sizes.cycles, compute);
     add_partial_sums(conv.filter.as<T>(), memory + partial_sums, slices.count - 1,
                      conv.filter.size());
   }
 
-  // Adds to the vector (i, k) of `sums` the products of row i of `outputs` with the pieces at tap
-  // k.
+  // Adds to the vector (i, k) of `sums` the products of row i of `outputs` and tap k's pieces.
   template <int Rows>
   SG_AS_WRITTEN static void correlate(const Strided<T>& outputs, const Indirect<T>& pieces,
                                       const Mask* masks, int64_t count, int64_t taps, T* sums) {
     SG_FUSE
     for (int64_t first = 0; first < taps; first += 3) {
       const T* shifted[3];
-      SG_UNROLL for (int j = 0; j < 3; j++) shifted[j] =
-          pieces.data + pieces.columns[least(first + j, taps - 1)];
+      SG_UNROLL for (int j = 0; j < 3; j++) {
+        shifted[j] = pieces.data + pieces.columns[least(first + j, taps - 1)];
+      }
       Vector<T> tile[Rows][3];
       SG_UNROLL for (int i = 0; i < Rows; i++) tile[i][0] = tile[i][1] = tile[i][2] = Vector<T>{};
       for (int64_t piece = 0; piece < count; piece++) {
         Vector<T> cells[3];
-        SG_UNROLL for (int j = 0; j < 3; j++) cells[j] =
-            Band<T>::masked(load_vector(shifted[j] + pieces.rows[piece]), masks[piece]);
+        SG_UNROLL for (int j = 0; j < 3; j++) {
+          cells[j] = Band<T>::masked(load_vector(shifted[j] + pieces.rows[piece]), masks[piece]);
+        }
         SG_UNROLL for (int i = 0; i < Rows; i++) {
           const Vector<T> output = load_once(outputs.data + i * outputs.down + piece * lanes);
           SG_UNROLL for (int j = 0; j < 3; j++) tile[i][j] += output * cells[j];

@@ -113,6 +113,7 @@ template <class T> struct PaddedImage {
     // Planes a large power of two apart would compete for the same sets of the cache.
     plane_size = sizes.padded.volume();
     if (plane_size % 128 == 0) plane_size += 16;
+    // A vector may begin at the last cell.
     start =
         planner.add(sizes.samples * sizes.groups * sizes.channels * plane_size + vector_lanes<T>);
     windows = sizes.window_lattice(sizes.groups * sizes.channels * plane_size, 1);
@@ -121,21 +122,21 @@ template <class T> struct PaddedImage {
 
   SG_DIRECTING void fill(const ConvSizes& sizes, T* image, T* memory) const {
     const int64_t planes = sizes.samples * sizes.groups * sizes.channels;
-    parallel_for(
-        planes, planes * (plane_size / 2. + 50), [&](int64_t begin, int64_t end, int) SG_DIRECTING {
-          const Extents<int64_t> in = sizes.geometry.in();
-          for (int64_t plane = begin; plane < end; plane++) {
-            T *from = image + plane * in.volume(), *to = memory + start + plane * plane_size;
-            if (in.volume() == sizes.padded.volume()) {
-              __builtin_memcpy(to, from, in.volume() * sizeof(T));
-              continue;
-            }
-            clear(to, plane_size);
-            for (int64_t z = 0; z < in.depth; z++)
-              copy_matrix<T>(in.height, in.width, {from + in.offset(z, 0, 0), in.width, 1},
-                             to + sizes.row_offset(sizes.padded, z, 0), sizes.padded.width);
-          }
-        });
+    const auto pad = [&](int64_t begin, int64_t end, int) SG_DIRECTING {
+      const Extents<int64_t> in = sizes.geometry.in();
+      for (int64_t plane = begin; plane < end; plane++) {
+        T *from = image + plane * in.volume(), *to = memory + start + plane * plane_size;
+        if (in.volume() == sizes.padded.volume()) {
+          __builtin_memcpy(to, from, in.volume() * sizeof(T));
+          continue;
+        }
+        clear(to, plane_size);
+        for (int64_t z = 0; z < in.depth; z++)
+          copy_matrix<T>(in.height, in.width, {from + in.offset(z, 0, 0), in.width, 1},
+                         to + sizes.row_offset(sizes.padded, z, 0), sizes.padded.width);
+      }
+    };
+    parallel_for(planes, planes * (plane_size / 2. + 50), pad);
   }
 
   SG_INLINE const T* of_group(int64_t group, const ConvSizes& sizes, const T* memory) const {

@@ -40,9 +40,8 @@ struct WinogradTiles {
   // Returns whether the geometry suits.
   SG_DIRECTING bool tile() {
     const auto& [depth, height, width] = sizes.geometry.axes;
-    if (sizes.padded.depth > 1 ||
-        height.stride * height.dilation * width.stride * width.dilation > 1)
-      return false;
+    const bool has_gaps = height.stride * height.dilation > 1 || width.stride * width.dilation > 1;
+    if (has_gaps || sizes.padded.depth > 1) return false;
     y = WinogradAxis::of(height), x = WinogradAxis::of(width);
     points = y.points * x.points, tiles = sizes.samples * y.tiles * x.tiles;
     return !x.is_plain();
@@ -147,8 +146,9 @@ struct WinogradTiles {
     int64_t row_offsets[most_tiles + most_planes], column_offsets[most_depth];
     list_multiples(transpose_a ? 1 : a.stride(), rows, row_offsets);
     list_multiples(transpose_a ? a.stride() : 1, least(depth, most_depth), column_offsets);
+    static_assert(most_tiles <= most_depth);  // So k stays 0 if `a` is transposed.
     for (int64_t point = 0; point < points; point++)
-      for (int64_t k = 0; k < depth; k += most_depth)  // The tiles are fewer than that.
+      for (int64_t k = 0; k < depth; k += most_depth)
         multiply<float>(rows, {a.at(point) + k, row_offsets, column_offsets},
                         {b.at(point, k), least(depth - k, most_depth), b.columns, b.stride()},
                         c.at(point), c.stride(), accumulate || k > 0);
@@ -173,19 +173,19 @@ struct WinogradFilter {
                          float* memory, Scratch stages) const {
     const ConvSizes& sizes = tiles.sizes;
     const int64_t count = sizes.groups * planes.count * depth;
+    const auto spread_row = [&](int64_t task, int thread) SG_DIRECTING {
+      const int64_t row = task % depth, number = task / depth;
+      const AtPoints to = block(number, memory);
+      float* const first = filter + number / planes.count * sizes.filters * sizes.patch +
+                           planes[number % planes.count].begin * across;
+      float* const stage = memory + stages[thread];
+      if (to.columns < to.stride()) clear(stage, sizes.taps * to.stride());
+      copy_matrix<float>(sizes.taps, to.columns, {first + row * down, 1, across}, stage,
+                         to.stride());
+      tiles.spread<ConvOperand::filter>(stage, 1, to, row);
+    };
     for_each_task(count, least<double>(count * planes.size * tiles.points, sizes.cycles),
-                  [&](int64_t task, int thread) SG_DIRECTING {
-                    const int64_t row = task % depth, number = task / depth;
-                    const AtPoints to = block(number, memory);
-                    float* const first = filter +
-                                         number / planes.count * sizes.filters * sizes.patch +
-                                         planes[number % planes.count].begin * across;
-                    float* const stage = memory + stages[thread];
-                    if (to.columns < to.stride()) clear(stage, sizes.taps * to.stride());
-                    copy_matrix<float>(sizes.taps, to.columns, {first + row * down, 1, across},
-                                       stage, to.stride());
-                    tiles.spread<ConvOperand::filter>(stage, 1, to, row);
-                  });
+                  spread_row);
   }
 };
 
@@ -223,7 +223,7 @@ template <> struct ByWinograd<ConvOperand::output> : WinogradTiles {
     filter.fill(*this, conv.filter.as<float>(), sizes.taps, sizes.patch, memory, stages);
     const int64_t blocks = sizes.groups * filter.planes.count;
     Finiteness finiteness;
-    for_each_task(blocks * batches.count, sizes.cycles, [&](int64_t task, int thread) SG_DIRECTING {
+    const auto compute = [&](int64_t task, int thread) SG_DIRECTING {
       const Range some = batches.take(task), filters = filter.planes[task % filter.planes.count];
       const int64_t group = task / filter.planes.count;
       const AtPoints image{memory + images[thread], some.size(), sizes.channels};
@@ -245,7 +245,8 @@ template <> struct ByWinograd<ConvOperand::output> : WinogradTiles {
                              to + out.offset(0, run.row + row, run.column), sizes.area);
         tile += run.count;
       }
-    });
+    };
+    for_each_task(blocks * batches.count, sizes.cycles, compute);
     return finiteness.holds();
   }
 };
@@ -276,7 +277,7 @@ template <> struct ByWinograd<ConvOperand::image> : WinogradTiles {
     filter.fill(*this, conv.filter.as<float>(), sizes.patch, sizes.taps, memory, stages);
     const int64_t blocks = sizes.groups * filter.planes.count;
     Finiteness finiteness;
-    for_each_task(blocks * samples.count, sizes.cycles, [&](int64_t task, int thread) SG_DIRECTING {
+    const auto compute = [&](int64_t task, int thread) SG_DIRECTING {
       const Range own = samples.take(task), channels = filter.planes[task % filter.planes.count];
       const int64_t group = task / filter.planes.count, cell = round_up(channels.size(), lanes);
       float *const stage = memory + stages[thread], *const sums = memory + cells[thread];
@@ -301,7 +302,8 @@ template <> struct ByWinograd<ConvOperand::image> : WinogradTiles {
         }
       }
       sizes.unpad(sums, covered, cell, own, group, channels, conv.image.as<float>());
-    });
+    };
+    for_each_task(blocks * samples.count, sizes.cycles, compute);
     return finiteness.holds();
   }
 };
@@ -329,10 +331,10 @@ template <> struct ByWinograd<ConvOperand::filter> : WinogradTiles {
     const int64_t tasks = channels.count * filters.count * sizes.groups * slices.count;
     const int64_t weights = conv.filter.size();
     Finiteness finiteness;
-    for_each_task(tasks, sizes.cycles, [&](int64_t task, int thread) SG_DIRECTING {
+    const auto compute = [&](int64_t task, int thread) SG_DIRECTING {
       const Range rows = channels.take(task), columns = filters.take(task);
-      const int64_t group = task % sizes.groups, slice = task / sizes.groups,
-                    first = slices[slice].begin;
+      const int64_t group = task % sizes.groups, slice = task / sizes.groups;
+      const int64_t first = slices[slice].begin;
       const AtPoints filter{memory + sums[thread], rows.size(), columns.size()};
       float* const stage = memory + stages[thread];
 
@@ -355,7 +357,8 @@ template <> struct ByWinograd<ConvOperand::filter> : WinogradTiles {
         copy_matrix<float>(columns.size(), sizes.taps, {stage, 1, filter.stride()},
                            result + row * sizes.taps, sizes.patch);
       }
-    });
+    };
+    for_each_task(tasks, sizes.cycles, compute);
     add_partial_sums(conv.filter.as<float>(), memory + partial_sums, slices.count - 1, weights);
     return finiteness.holds();
   }

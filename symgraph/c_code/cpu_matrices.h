@@ -31,8 +31,9 @@ template <class T>
 SG_INLINE void transpose_4x4(const T* from, int64_t from_stride, T* to, int64_t to_stride) {
   using Four = Vector<T, 4 * sizeof(T)>;
   Four rows[4];
-  SG_UNROLL for (int i = 0; i < 4; i++) rows[i] =
-      load_vector<T, sizeof(Four)>(from + i * from_stride);
+  SG_UNROLL for (int i = 0; i < 4; i++) {
+    rows[i] = load_vector<T, sizeof(Four)>(from + i * from_stride);
+  }
   SG_UNROLL for (int round = 0; round < 2; round++) {
     const Four a = rows[0], b = rows[1], c = rows[2], d = rows[3];
     rows[0] = Four{a[0], c[0], a[1], c[1]}, rows[1] = Four{a[2], c[2], a[3], c[3]};

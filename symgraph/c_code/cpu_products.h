@@ -78,8 +78,9 @@ SG_AS_WRITTEN void multiply_panel(int64_t rows, int64_t depth, const Indirect<T>
   constexpr int height = tile_rows(Vectors), lanes = vector_lanes<T>;
   for (int64_t first = 0; first < rows; first += height) {
     const T* a_rows[height];  // Past the end, the last row is computed again and dropped.
-    SG_UNROLL for (int i = 0; i < height; i++) a_rows[i] =
-        a.data + a.rows[least(first + i, rows - 1)];
+    SG_UNROLL for (int i = 0; i < height; i++) {
+      a_rows[i] = a.data + a.rows[least(first + i, rows - 1)];
+    }
 
     Vector<T> sums[height][Vectors];
     SG_UNROLL for (int i = 0; i < height; i++) {

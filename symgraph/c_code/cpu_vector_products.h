@@ -28,8 +28,9 @@ template <class T> SG_AS_WRITTEN void dot_rows(int64_t rows, int64_t depth, cons
     Vector<T> sums[height] = {};
     int64_t k = 0;
     for (; k + lanes <= depth; k += lanes) {
-      SG_UNROLL for (int i = 0; i < height; i++) sums[i] +=
-          load_vector(a + row[i] * stride + k) * load_vector(x + k);
+      SG_UNROLL for (int i = 0; i < height; i++) {
+        sums[i] += load_vector(a + row[i] * stride + k) * load_vector(x + k);
+      }
     }
     T totals[height];
     SG_UNROLL for (int i = 0; i < height; i++) totals[i] = sum_of_lanes<T, vector_bytes>(sums[i]);

@@ -61,8 +61,9 @@ SG_AS_WRITTEN void spread(int64_t count, int64_t length, Values from, Values to)
   for (; count > 0; count--, from.data += from.next, to.data += to.next)
     for (int64_t i = 0; i < length; i += vector_lanes<float>) {
       Vector<float> cells[matrix.size];
-      SG_UNROLL for (int j = 0; j < matrix.size; j++) cells[j] =
-          load_vector(from.data + j * from.step + i);
+      SG_UNROLL for (int j = 0; j < matrix.size; j++) {
+        cells[j] = load_vector(from.data + j * from.step + i);
+      }
       SG_UNROLL for (int p = 0; p < Points; p += 2) {
         const bool is_pair = p < Points - 2;
         Vector<float> halves[2] = {-Vector<float>{}, -Vector<float>{}};
@@ -97,11 +98,13 @@ SG_AS_WRITTEN void gather(int64_t count, int64_t length, Values from, Values to,
         }
       }
       if (accumulate) {
-        SG_UNROLL for (int j = 0; j < matrix.size; j++) cells[j] +=
-            load_vector(to.data + j * to.step + i);
+        SG_UNROLL for (int j = 0; j < matrix.size; j++) {
+          cells[j] += load_vector(to.data + j * to.step + i);
+        }
       }
-      SG_UNROLL for (int j = 0; j < matrix.size; j++)
-          store_vector(to.data + j * to.step + i, cells[j]);
+      SG_UNROLL for (int j = 0; j < matrix.size; j++) {
+        store_vector(to.data + j * to.step + i, cells[j]);
+      }
     }
 }
 

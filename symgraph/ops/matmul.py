@@ -89,7 +89,7 @@ class MatMul(COp, Decomposable):
             return None
         if dtypes.is_float(dtype):
             return converted(self(*(converted(x, dtypes.FLOAT32) for x in inputs)), dtype)
-        a, b = self._oriented(*inputs)  # BLAS has no integer products.
+        a, b = self._oriented(*inputs)  # The section files multiply only floats.
         terms = with_ones(a, [a.ndim]) * with_ones(b, [b.ndim - 2])
         return converted(terms.sum(-2), dtype)
 

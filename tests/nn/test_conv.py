@@ -312,6 +312,14 @@ def test_tf32_lets_the_cpu_use_winograd(options, all_sizes):
             assert_allclose(actual, wanted.detach(), 0, 5e-5 * scale, err_msg=str(sizes))
 
 
+def test_a_long_filter_stays_accurate_on_the_cpu():
+    x, w = sg.tensor("x", (1, 1, None)), sg.tensor("w", (1, 1, None))
+    rng = np.random.default_rng(13)
+    signal, taps = rng.random(100_063, "float32"), rng.random(100_000, "float32")
+    y = sg.compile([x, w], sg.nn.conv(x, w), device="cpu")(signal[None, None], taps[None, None])
+    assert_allclose(y[0, 0], np.correlate(signal.astype(float), taps.astype(float)), rtol=2e-6)
+
+
 def test_padding_too_large_to_store():
     far = 2**20
     x, w, seed = (sg.tensor(None, [None] * 4, "float64") for _ in range(3))
