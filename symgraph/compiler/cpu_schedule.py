@@ -70,6 +70,7 @@ def _block_sides(kernel: Kernel, width: int) -> dict[int, Size]:
         *outer, last = kernel.axes
         if transposed := [axis for axis in outer if kernel.is_transposed(axis, last)]:
             sides |= _transposed_block(kernel, transposed[-1], last)
+    # The elements in a block so far. Axes that collide lie outside it, and do not shrink it.
     taken = [minimum(side, kernel.axes[axis]) for axis, side in sides.items()]
     volume = product(kernel.extents(kernel.reduced)) * (1 if kernel.colliding else product(taken))
     for axis in reversed(kernel.kept):

@@ -8,7 +8,7 @@ from symgraph.compiler.c_text import c_type, render
 from symgraph.compiler.cpu_marks import find_mark
 from symgraph.compiler.cpu_schedule import Schedule, schedule
 from symgraph.compiler.statement_source import NAME, KernelSource, Printer, Signature
-from symgraph.graph.sizes import floor_divide, product, symbols
+from symgraph.graph.sizes import floor_divide, maximum, product, symbols
 from symgraph.loops.index import OWN_ROW, PART, counter
 from symgraph.loops.instructions import Compute, Fold, Load, Require, Statement
 from symgraph.loops.kernel import Kernel
@@ -29,7 +29,8 @@ def print_for_cpu(kernel: Kernel) -> KernelSource:
     values = _Skeleton(kernel, tasks, signature).values()
     kind = "column" if kernel.is_column else "row" if kernel.is_row else "map"
     text = render(f"cpu_{kind}.cpp", name=NAME, parameters=signature.declarations(), **values)
-    grid = tasks.tasks, product(kernel.axes.values()), tasks.cost
+    length = maximum(product(kernel.extents(kernel.reduced)), 1)  # An empty row has a result too.
+    grid = tasks.tasks, product(kernel.extents(kernel.kept)) * length, tasks.cost
     return KernelSource(text, list(signature.names), grid)
 
 
@@ -95,6 +96,7 @@ class _Skeleton:
         }
         if OWN_ROW in symbols(*(store.offset for store in kernel.stores)):
             # Threads keep their rows a task apart, so that short ones share no line of the cache.
+            # There are no more threads than tasks, and no more tasks than rows.
             spacing = floor_divide(product(kernel.extents(kernel.kept)), self._tasks.tasks)
             values[printer.counter(OWN_ROW.axis)] = f"thread * ({printer.index(spacing)})"
         return [f"const int64_t {name} = {value};" for name, value in values.items()]
@@ -123,6 +125,7 @@ class _Skeleton:
         }
 
         def lines(version: Sweep) -> list[str]:
+            """For one element: the marked one takes `sweep`, and the others `in_vectors`."""
             computed = {ref: fold for ref, fold in version.folds.items() if not folds[ref]["dense"]}
             return [
                 *self._definitions(version, [*effects, *computed.values()]),

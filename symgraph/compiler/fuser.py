@@ -36,7 +36,7 @@ _NEIGHBOURS = 4  # How many earlier readers of a buffer a piece tries to join.
 # Compilers slow down on longer bodies, and a GPU kernel takes a limited number of parameters.
 _MOST_INSTRUCTIONS = 400
 _MOST_FOLDS = 128  # Each takes up to 256 bytes of the 48 KB that a GPU's block shares.
-_MOST_TALLIES = 4  # On the CPU, where each takes up to 64 KB of the stack.
+_MOST_TALLIED = 1 << 14  # Totals in one kernel on the CPU, which keeps them on its stack.
 
 
 class Context:
@@ -223,7 +223,7 @@ class Fuser:
             and len(first.numbers) + len(second.numbers) <= _MOST_INSTRUCTIONS
             and first.fold_count + second.fold_count <= _MOST_FOLDS
             and (nest := first.nest.united(second.nest))
-            and (is_gpu or not nest.tallies or first.splits + second.splits <= _MOST_TALLIES)
+            and (is_gpu or nest.tallied_length * (first.splits + second.splits) <= _MOST_TALLIED)
             and (between := later.needs_after(earlier)) is not None
             and (group := first.extended(nest, second.pieces))
         ):

@@ -49,6 +49,12 @@ class Nest:
         return bool(self.reduced and self.split)
 
     @property
+    def tallied_length(self) -> int:
+        """That of its rows if it tallies and they are known, else 0."""
+        length = product(self.extents[len(self.split) :])
+        return length if self.tallies and isinstance(length, int) else 0
+
+    @property
     def _kept(self) -> list[int]:
         return [loop for loop in range(len(self.extents)) if loop not in self.reduced]
 
@@ -82,9 +88,8 @@ class Nest:
         return both if not both.tallies or both._can_tally() else None
 
     def _can_tally(self) -> bool:
-        length = product(self.extents[len(self.split) :])
         is_across = self._kept == sorted(self.split) == list(range(len(self.split)))
-        return is_across and isinstance(length, int) and length in _TALLIED_LENGTHS
+        return is_across and self.tallied_length in _TALLIED_LENGTHS
 
 
 def _looped_axes(piece: Piece) -> list[int]:

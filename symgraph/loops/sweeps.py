@@ -49,7 +49,8 @@ class Sweeps:
     def __init__(self, kernel: Kernel, keep: Keep, *, reload: bool = False) -> None:
         """With `reload`, a costly value that an earlier sweep stored is read back from there.
 
-        On the CPU, vector and scalar maths round differently, and `x == max(x)` needs one `x`.
+        That is quicker on the CPU. Besides, libmvec rounds otherwise than scalar functions do, and
+        `x == max(x)` needs one `x`.
         """
         self._kernel = kernel
         self._classify()
@@ -99,7 +100,8 @@ class Sweeps:
 
     def _costly_stores(self) -> dict[Ref, Store]:
         wanted = self._costly & self._varying
-        return {store.value: store for store in self._kernel.stores if store.value in wanted}
+        plain = (store for store in self._kernel.stores if store.combiner is None)
+        return {store.value: store for store in plain if store.value in wanted}
 
     def _sweep(self, number: int, folds: dict[Ref, Fold], effects: list[Effect]) -> Sweep:
         return Sweep({}, self._closure([*folds.values(), *effects], number), folds, effects)

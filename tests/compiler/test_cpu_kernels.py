@@ -99,6 +99,19 @@ def test_rows_tally_their_columns(rows):
     assert_all_equal(f(values), expected)
 
 
+def test_a_costly_value_is_both_tallied_and_used_in_a_later_sweep():
+    def build(np_, x):
+        h, powers = np_.tanh(x), np_.exp(x)
+        shares = powers / powers.sum(1, keepdims=True)
+        return [h - h.mean(1, keepdims=True), h.sum(0), shares.mean(0), shares.argmax(1)]
+
+    x, values = sg.tensor("x", (None, 512), "float64"), rng.standard_normal((300, 512))
+    f = sg.compile([x], build(sg, x))
+    assert "tally0" in f.source
+    for result, expected in zip(f(values), build(np, values), strict=True):
+        np.testing.assert_allclose(result, expected, 1e-12, 1e-13)
+
+
 @pytest.mark.parametrize("shape", [(1, 5000), (3, 40_000), (20_000, 7), (300, 300)], ids=str)
 def test_threads_keep_their_own_row_between_sweeps(shape):
     x, values = sg.matrix("x"), rng.standard_normal(shape, "float32")

@@ -4,6 +4,7 @@ import os
 import resource
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -41,6 +42,30 @@ def test_without_a_setting_there_is_a_thread_for_each_allowed_processor(run_pyth
         assert int(found) == len(allowed)
 
 
+def test_workers_are_not_held_to_the_processor_of_the_thread_that_starts_them(run_python):
+    program = """
+import threading
+allowed = os.sched_getaffinity(0)
+thread = threading.Thread(target=lambda: (os.sched_setaffinity(0, [min(allowed)]), checksum()))
+thread.start()
+thread.join()
+print([os.sched_getaffinity(int(os.path.basename(task))) == allowed for task in workers()])
+"""
+    assert run_python("-c", PROGRAM + program, OMP_NUM_THREADS=2) == "[True]\n"
+
+
+def test_tallies_fit_a_small_stack(run_python):
+    program = """
+import threading, numpy as np, symgraph as sg
+x = sg.tensor("x", (None, 8192))
+centred = x - x.max(1, keepdims=True) + 1
+f = sg.compile([x], [(centred * n).sum(0) for n in range(2, 8)])
+threading.stack_size(256 << 10)
+threading.Thread(target=lambda: print(f(np.ones((99, 8192), "float32"))[0][-1])).start()
+"""
+    assert run_python("-c", program) == "198.0\n"
+
+
 def test_small_work_starts_no_thread_and_idle_threads_sleep(run_python):
     program = """
 f(values[:4, :4])
@@ -67,23 +92,20 @@ print(os.waitpid(child, 0)[1], checksum() == before)
 
 def test_functions_on_several_threads_share_the_pool():
     x, values = sg.matrix("x"), np.arange(600 * 500, dtype="float32").reshape(600, 500) % 7
-    wrong = []
 
-    def call(f):
-        wrong.extend(n for n in range(300) if (f(values + n) != values.sum(1) + 500 * n).any())
+    def is_right(f):
+        return all((f(values + n) == values.sum(1) + 500 * n).all() for n in range(300))
 
-    threads = [threading.Thread(target=call, args=[sg.compile([x], x.sum(1))]) for _ in range(3)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    assert not wrong
+    with ThreadPoolExecutor(3) as threads:
+        assert all(threads.map(is_right, [sg.compile([x], x.sum(1)) for _ in range(3)]))
 
 
-@pytest.mark.parametrize(("size", "keeps_the_gil"), [(10, True), (1 << 20, False)])
-def test_only_a_long_call_releases_the_gil(size, keeps_the_gil):
-    x, values = sg.vector("x"), np.ones(size, "float32")
-    f = sg.compile([x], sg.exp(x))
+@pytest.mark.parametrize(
+    ("shape", "keeps_the_gil"), [((3, 4), True), ((1000, 1000), False), ((10**6, 0), False)]
+)
+def test_only_a_long_call_releases_the_gil(shape, keeps_the_gil):
+    x, values = sg.matrix("x"), np.ones(shape, "float32")
+    f = sg.compile([x], sg.exp(x).sum(1))
     f(values)
     gate, interval, has_run = threading.Lock(), sys.getswitchinterval(), []
     other = threading.Thread(target=lambda: has_run.append(gate.acquire()))

@@ -84,7 +84,7 @@ class HostMemory {
 
   bool keep(void* data) {
     const size_t bytes = header(data).bytes;
-    if (bytes < least_kept || bytes > most_idle_bytes_) return false;
+    if (bytes < least_kept || bytes > most_idle_bytes_ || separates_buffers) return false;
     const Attempt lock{mutex_, std::try_to_lock};
     if (!lock) return false;
     while (idle_.size() == most_idle || idle_bytes_ + bytes > most_idle_bytes_) release_oldest();

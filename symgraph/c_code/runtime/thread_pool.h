@@ -112,38 +112,47 @@ class ThreadPool {
     int64_t end;
   };
 
-  ThreadPool() : members_(allowed_threads()) {
+  // Those that the process may run on. A thread that calls may be held to fewer.
+  struct Processors {
+    cpu_set_t set[8] = {};
+    const bool are_known = !sched_getaffinity(getpid(), sizeof set, set);
+
+    int count() const { return are_known ? CPU_COUNT_S(sizeof set, set) : 1; }
+  };
+
+  ThreadPool() {
     pthread_atfork(nullptr, nullptr, [] { get().forget_workers(); });
   }
 
-  static int allowed_threads() {
+  // 0 if the user has not chosen.
+  static int chosen_threads() {
     const char* setting = getenv("OMP_NUM_THREADS");
-    if (const long chosen = setting ? strtol(setting, nullptr, 10) : 0; chosen > 0)
-      return std::min<long>(chosen, most_threads);
-    cpu_set_t allowed[most_threads * 8 / CPU_SETSIZE];
-    if (sched_getaffinity(getpid(), sizeof allowed, allowed)) return 1;
-    return std::min(CPU_COUNT_S(sizeof allowed, allowed), most_threads);
+    return std::clamp<long>(setting ? strtol(setting, nullptr, 10) : 0, 0, most_threads);
   }
 
   // The child of a fork has only the thread that called it.
   void forget_workers() {
     for (Member& member : members_) member.mailbox.reset();
-    running_ = 1, is_busy_ = false;
+    running_ = 1, can_grow_ = true, is_busy_ = false;
   }
 
   // Starts workers as far as the system lets it. Returns how many of those threads there are.
   int started(int wanted) {
-    if (running_ < wanted) wanted = std::min(wanted, allowed_threads());
-    if (running_ >= wanted) return wanted;
+    if (running_ >= wanted || !can_grow_) return std::min(running_, wanted);
+    const Processors processors;
+    const int allowed = chosen_ ? wanted : std::min(wanted, processors.count());
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);  // Signals are for the program's own threads.
-    for (pthread_t thread; running_ < wanted; running_++) {
+    for (pthread_t thread; running_ < allowed; running_++) {
       if (pthread_create(&thread, nullptr, serve, &members_[running_])) break;
+      if (processors.are_known)
+        pthread_setaffinity_np(thread, sizeof processors.set, processors.set);
       pthread_setname_np(thread, "symgraph");
       pthread_detach(thread);
     }
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    can_grow_ = running_ == wanted;
     return running_;
   }
 
@@ -180,8 +189,11 @@ class ThreadPool {
     }
   }
 
-  std::vector<Member> members_;  // The first is whichever thread calls.
+  const int chosen_ = chosen_threads();
+  // The first is whichever thread calls.
+  std::vector<Member> members_ = std::vector<Member>(chosen_ ? chosen_ : Processors().count());
   int running_ = 1;
+  bool can_grow_ = true;
   std::atomic<bool> is_busy_{false};
   alignas(64) Job job_ = {};
   int team_ = 0;
