@@ -12,6 +12,7 @@ from symgraph import ops
 from symgraph.autodiff import grad
 from symgraph.graph import Shared, Variable, as_variable, dtypes, operation
 from symgraph.graph.leaves import shared
+from symgraph.graph.memo import remembering
 from symgraph.graph.sizes import show_shape
 from symgraph.ops.broadcast import shaped_as
 from symgraph.ops.cast import converted
@@ -35,8 +36,11 @@ def _with_gradients(loss: Any, params: Any) -> list[tuple[Shared, Variable]]:
 
 
 def _fitted(gradient: Any, param: Shared) -> Variable:
+    gradient = converted(gradient, dtypes.widened(param.dtype))
+    if param.has_fixed_shape and gradient.type.shape == param.type.shape:
+        return gradient
     message = f"a gradient needs the shape of its parameter, {show_shape(param.type.shape)}"
-    return shaped_as(converted(gradient, dtypes.widened(param.dtype)), param.shape, message)
+    return shaped_as(gradient, param.shape, message)
 
 
 def _zeros_for(param: Shared, role: str) -> Shared:
@@ -54,6 +58,7 @@ def _average(old: Variable, new: Variable, decay: Any) -> Variable:
 
 
 @operation
+@remembering()
 def sgd(loss: Any, params: Iterable[Shared], lr: Any, momentum: Any = 0) -> Updates:
     """Gradient descent. With momentum, `v = momentum * v + g` takes the gradient's place."""
     updates: Updates = {}
@@ -81,6 +86,7 @@ def adam(
 
 
 @operation
+@remembering()
 def adamw(
     loss: Any,
     params: Iterable[Shared],
@@ -107,6 +113,7 @@ def adamw(
 
 
 @operation
+@remembering()
 def rmsprop(
     loss: Any, params: Iterable[Shared], lr: Any = 1e-2, *, alpha: Any = 0.99, eps: float = 1e-8
 ) -> Updates:

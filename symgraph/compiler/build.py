@@ -1,6 +1,7 @@
 """Finds a function's native module in the cache, or builds it."""
 
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from symgraph.compiler.libraries import library_named
 from symgraph.compiler.options import Options, Target
 from symgraph.compiler.toolchain import Library
 from symgraph.compiler.workers import Workers
+from symgraph.graph.memo import remembering
 from symgraph.graph.records import record
 from symgraph.ops.c_op import C_CODE
 
@@ -69,7 +71,9 @@ def build_module(graph: FunctionGraph, options: Options, target: Target) -> Modu
     tools = [toolchain.host_identity(), target.is_gpu and library_named("nvrtc").identity]
     with Workers() as pool:
         runtime = pool.submit(build_runtime, target.device)
-        key, found = _look_up(digest([*tools, *module_fingerprint(graph, options, target)]))
+        with remembering():
+            key = digest(chain(tools, module_fingerprint(graph, options, target)))
+        key, found = _look_up(key)
         if not found:
             from symgraph.compiler.module_files import (
                 build_entry,  # A hit needs none of the passes.

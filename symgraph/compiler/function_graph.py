@@ -160,6 +160,8 @@ def _update(variable: Variable, value: Any) -> Variable:
             f"the update of {variable!r} has become {new.dtype} in {culprit.operation} at "
             f"{culprit.place}; use {dtype} operands there, or cast with astype"
         )
+    if variable.has_fixed_shape and new.type.shape == variable.type.shape:
+        return new
     place = new.origin if new.node else current_origin("compile")
     origin = Origin(f"update of {variable.name or 'a shared variable'}", place.file, place.line)
     with building(origin, [new]):

@@ -1,6 +1,6 @@
-"""Results of pure functions, kept while one function is compiled.
+"""Results of pure functions, kept while a function is compiled or an optimizer is built.
 
-The layers of a network repeat few types and index expressions. A cache that outlived the compile
+The layers of a network repeat few types and index expressions. A cache that outlived that
 would keep graphs alive, since a size may refer to a variable.
 """
 

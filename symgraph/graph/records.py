@@ -54,12 +54,15 @@ def _initializer(fields: tuple[dataclasses.Field[Any], ...]) -> Callable[..., No
     names = {field.name for field in fields}
     positional = [field.name for field in fields if not field.kw_only]
     defaults = {f.name: f.default for f in fields if f.default is not dataclasses.MISSING}
+    count = len(names) if len(names) == len(positional) else -1
 
     def initialize(self: Any, /, *args: Any, **kwargs: Any) -> None:
         values = self.__dict__
+        if len(args) == count and not kwargs:
+            return values.update(zip(positional, args))  # noqa: B905 (the keyword is slow)
         if defaults:
             values.update(defaults)
-        values.update(zip(positional, args))  # noqa: B905 (the keyword is slow)
+        values.update(zip(positional, args))  # noqa: B905
         if kwargs:
             values.update(kwargs)
         if (

@@ -1,6 +1,7 @@
 """Casts, and NumPy 2's rules for the dtype that mixed operands meet in."""
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -73,12 +74,17 @@ def astype(x: Any, dtype: Any) -> Variable:
     return x if x.dtype == dtype and x.strength is Strength.FIRM else Cast(dtype)(x)
 
 
+@cache
+def _implicit_cast(dtype: np.dtype) -> Cast:
+    return Cast(dtype, implicit=True)
+
+
 def converted(value: Any, dtype: np.dtype) -> Variable:
     """`value` in `dtype`, as promotion does it: a Python integer must fit."""
     x = as_variable(value)
     if x.dtype == dtype:
         return x
-    result = Cast(dtype, implicit=True)(x)
+    result = _implicit_cast(dtype)(x)
     if isinstance(x, Constant) and x.strength is Strength.WEAK:
         with np.errstate(all="ignore"):
             exact = dtypes.is_integer(x.dtype) and dtypes.is_integer(dtype)

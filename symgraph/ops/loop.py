@@ -187,6 +187,9 @@ class LoopParts:
         return replace(self, carries=carries, nexts=nexts, ys=ys).build()
 
 
+_NO_STEPS: frozenset[Variable] = frozenset()
+
+
 class Scopes:
     """Which bodies the variables of a graph belong to."""
 
@@ -196,10 +199,10 @@ class Scopes:
     def open_steps(self, variable: Variable) -> frozenset[Variable]:
         """The steps that `variable` depends on, but for those of loops that have ended."""
         if variable.node is None:
-            return frozenset([variable] if isinstance(variable, Step) else [])
+            return frozenset([variable]) if isinstance(variable, Step) else _NO_STEPS
         if variable not in self._open:
             for node in nodes_in_order([variable], stop=self._open):
-                steps = frozenset[Variable]().union(*map(self.open_steps, node.inputs))
+                steps = _NO_STEPS.union(*map(self.open_steps, node.inputs))
                 ended = node.inputs[:1] if isinstance(node.op, Loop) else ()
                 self._open.update(dict.fromkeys(node.outputs, steps.difference(ended)))
         return self._open[variable]

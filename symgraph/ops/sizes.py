@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from symgraph.graph import Constant, Node, Op, Size, Strength, TensorType, Variable, dtypes
+from symgraph.graph.memo import remembered
 from symgraph.graph.node import Variables
 from symgraph.graph.origin import AxisError
 from symgraph.graph.records import record
@@ -112,6 +113,11 @@ class SizeValue(Inlined):
 def size_variable(size: Size) -> Variable:
     if isinstance(size, Expr):
         return SizeValue(size)()
+    return _known_size(size)
+
+
+@remembered
+def _known_size(size: int) -> Variable:
     return Constant(np.array(size, dtypes.INT64), Strength.WEAK)
 
 
