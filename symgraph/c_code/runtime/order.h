@@ -21,8 +21,8 @@ class Order {
   // Adds all that the requirements imply.
   void complete() {
     for (int later = begin_; later < end_; later++)
-      for (int earlier = later - 1; earlier >= begin_; earlier--)
-        if (precedes(earlier, later)) add_ancestors(earlier, &bits_[word(begin_, later)]);
+      for (int earlier : just_before(later, begin_))
+        add_ancestors(earlier, &bits_[word(begin_, later)]);
   }
 
   bool precedes(int earlier, int later) const { return bits_[word(earlier, later)] & bit(earlier); }
