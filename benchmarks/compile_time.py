@@ -1,6 +1,7 @@
 """The seconds that symgraph takes to build a workload's graph, differentiate it and compile it.
 
-Each run has a new process, after its imports, and a cache that holds only the runtime.
+Each run has a new process, after its imports, and a cache that holds only the runtime. With
+`--after`, it also holds what another workload has left: the built-in ops that both need.
 """
 
 import argparse
@@ -39,10 +40,11 @@ def main() -> None:
     parser.add_argument("names", nargs="+", choices=workloads.WORKLOADS, metavar="workload")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--after", choices=workloads.WORKLOADS, default="call", metavar="workload")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as runtime_cache:
         with new_worker() as worker:
-            worker.submit(_compile, "call", args.device, runtime_cache).result()
+            worker.submit(_compile, args.after, args.device, runtime_cache).result()
         for name in args.names:
             runs = [seconds(name, args.device, runtime_cache) for _ in range(args.runs)]
             each = ", ".join(f"{run:.2f}" for run in runs)
