@@ -74,6 +74,11 @@ template <class T> SG_INLINE T multiply(T a, T b) {
 
 // A float that no integer holds gives what x86 gives, on a GPU too.
 template <class To, class From> SG_INLINE To cast(From x) {
+#if !defined(__clang__) && !defined(__CUDACC_RTC__)
+  // In code that it vectorizes outside a loop, GCC cancels this with a later cast back to double.
+  if constexpr (is_float<From> && is_float<To> && sizeof(To) < sizeof(From))
+    return copysign(To(x) + 0, To(x));
+#endif
   if constexpr (!is_float<From> || is_float<To> || To(2) == To(1)) {
     return To(x);
   } else if constexpr (sizeof(To) < 4 || (sizeof(To) == 4 && is_signed<To>)) {
