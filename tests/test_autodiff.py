@@ -206,3 +206,27 @@ def test_check_grad_catches_nan_and_a_stopped_gradient():
 def test_check_grad_on_a_device(device):
     with pytest.raises(AssertionError, match="argument 1"):
         sg.check_grad(lambda x, s: x * s + sg.stop_gradient(s), [1.0, 2.0], 3.0, device=device)
+
+
+def test_gradients_that_are_taken_one_by_one(how):
+    @dataclass(frozen=True)
+    class Opaque(sg.Op):
+        def infer(self, x):
+            return x
+
+        def reference(self, x):
+            return x
+
+    a, b, c, unasked = (sg.shared(np.float64(value)) for value in (2, 3, 5, 7))
+    x, opaque = sg.scalar("x", "float64"), Opaque()(unasked)
+    cost = a * b**2 * sg.sin(c) * opaque
+    by_a, by_b, by_c, again = (sg.grad(cost, param) for param in (a, b, c, b))
+    second = [sg.grad(by_b, param) for param in (a, b, c)]
+    outputs = [by_a, by_b, by_c, *second, sg.grad(by_b * again, again)]
+    results = sg.compile([x], outputs, givens={opaque: x, c: x + 1}, **how)(4.0)
+    sine, cosine = 4 * np.sin(5), 4 * np.cos(5)
+    expected = [9 * sine, 12 * sine, 18 * cosine, 6 * sine, 4 * sine, 12 * cosine, 12 * sine]
+    np.testing.assert_allclose(results, expected, rtol=1e-12)
+
+    # Nobody asks for the gradient that `Opaque` lacks.
+    np.testing.assert_allclose([by_b.eval(), by_c.eval()], [84 * np.sin(5), 126 * np.cos(5)])

@@ -6,7 +6,8 @@ gradient.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from symgraph.autodiff.custom import without_custom_gradients
@@ -17,6 +18,7 @@ from symgraph.graph import (
     Gradients,
     Node,
     Op,
+    Shared,
     TensorType,
     Variable,
     Variables,
@@ -27,6 +29,7 @@ from symgraph.graph import (
 )
 from symgraph.graph.origin import building
 from symgraph.graph.records import record
+from symgraph.graph.scope import LOOP_STEPS
 from symgraph.ops.cast import converted
 from symgraph.ops.creation import zeros_like
 from symgraph.ops.identity import StopGradient
@@ -50,6 +53,7 @@ class Gradient(Op):
 
     outputs: int
     wrt: int
+    on_demand: bool = False  # Only the outputs that are used need to be differentiable.
 
     def split(self, inputs: Sequence[Any]) -> Operands:
         a, b, c = self.outputs, 2 * self.outputs, 2 * self.outputs + self.wrt
@@ -96,13 +100,17 @@ def vjp(outputs: Any, wrt: Any, seeds: Any) -> Any:
     if len(given) != len(results):
         raise ValueError(f"{len(results)} outputs need as many seeds, not {len(given)}")
     given = [converted(seed, result.dtype) for seed, result in zip(given, results, strict=True)]
-    leaves = [
+    leaves = _float_leaves(results)
+    gradients = Gradient(len(results), len(targets))(*results, *given, *targets, *leaves)
+    return gradients if isinstance(wrt, Variable) else listed(gradients)
+
+
+def _float_leaves(results: Variables) -> list[Variable]:
+    return [
         leaf
         for leaf in leaves_of(results)
         if dtypes.is_float(leaf.dtype) and (leaf.ndim or not isinstance(leaf, Constant))
     ]
-    gradients = Gradient(len(results), len(targets))(*results, *given, *targets, *leaves)
-    return gradients if isinstance(wrt, Variable) else listed(gradients)
 
 
 @operation
@@ -110,7 +118,27 @@ def grad(cost: Variable, wrt: Any) -> Any:
     """The gradient of a scalar. `wrt` is a variable, also an intermediate one, or a list."""
     if isinstance(cost, (list, tuple)) or floats(cost, "the cost")[0].ndim:
         raise TypeError("the cost must be a scalar; reduce it with sum or mean, or use vjp")
+    if isinstance(wrt, Shared) and wrt in (joint := _joint_gradients(cost)):
+        return Reshape()(joint[wrt], *wrt.shape)  # Each call gives a variable of its own.
     return vjp(cost, wrt, 1.0)
+
+
+def _joint_gradients(cost: Variable) -> Mapping[Variable, Variable]:
+    """From the second call on, the cost's gradients by all its shared variables, from one node.
+
+    A node lists all the cost's leaves, so one for each parameter would take quadratic time.
+    """
+    if cost.node is None or LOOP_STEPS.get():  # A branch must build all that it alone is to run.
+        return {}
+    if cost._gradients is None:
+        cost._gradients = {}
+    elif not cost._gradients:
+        leaves = _float_leaves([cost])
+        wrt = [leaf for leaf in leaves if isinstance(leaf, Shared)]
+        deferred = Gradient(1, len(wrt), on_demand=True)
+        gradients = deferred(cost, converted(1.0, cost.dtype), *wrt, *leaves)
+        cost._gradients = dict(zip(wrt, listed(gradients), strict=True))
+    return cost._gradients
 
 
 def backpropagate(
@@ -189,6 +217,10 @@ def expand_gradients(roots: Variables, stabilizing: Sequence[Rule]) -> list[Vari
     return without_custom_gradients(roots)
 
 
+def _is_on_demand(node: Node) -> bool:
+    return isinstance(node.op, Gradient) and node.op.on_demand
+
+
 def _expanded(roots: Variables, chosen: Collection[Variable]) -> list[Variable]:
     """The graph with the `chosen` outputs of deferred nodes written out, inner ones first."""
 
@@ -197,6 +229,9 @@ def _expanded(roots: Variables, chosen: Collection[Variable]) -> list[Variable]:
 
     # `[grad(cost, p) for p in params]` shares one backward pass.
     deferred = _deferred(roots)
+    nodes = nodes_in_order(roots)
+    if optional := {output for node in deferred if _is_on_demand(node) for output in node.outputs}:
+        chosen = set(chosen) - optional.difference(roots, *(node.inputs for node in nodes))
     siblings: dict[tuple[int, ...], list[Variable]] = defaultdict(list)
     for node, operands in deferred.items():
         pairs = zip(node.outputs, operands.wrt, strict=True)
@@ -204,7 +239,7 @@ def _expanded(roots: Variables, chosen: Collection[Variable]) -> list[Variable]:
 
     current: dict[Variable, Variable] = {}
     known: dict[tuple[int, ...], dict[Variable, Variable]] = defaultdict(dict)
-    for node in nodes_in_order(roots):
+    for node in nodes:
         inputs = [current.get(variable, variable) for variable in node.inputs]
         if not isinstance(node.op, Gradient):
             current.update(zip(node.outputs, node.with_inputs(inputs).outputs, strict=True))
@@ -220,8 +255,6 @@ def _expanded(roots: Variables, chosen: Collection[Variable]) -> list[Variable]:
             # A node of its own for each, since an outer gradient may be taken with respect to it.
             current.update({out: Reshape()(known[cost][v], *v.shape) for out, v in now.items()})
             if later:
-                rest = Gradient(len(outputs), len(later))(
-                    *outputs, *seeds, *later.values(), *leaves
-                )
+                rest = replace(node.op, wrt=len(later))(*outputs, *seeds, *later.values(), *leaves)
                 current.update(zip(later, listed(rest), strict=True))
     return [current.get(root, root) for root in roots]

@@ -31,6 +31,7 @@ class Variable:
     node: Node | None = None
     index = 0  # Among the node's outputs.
     name: str | None = None
+    _gradients: dict[Variable, Variable] | None = None  # What `grad` keeps for a cost.
 
     def __init__(self, type: TensorType, origin: Origin, strength: Strength) -> None:
         self.type = type

@@ -1,5 +1,6 @@
 """The work of a compile grows linearly with a network's depth. It is counted, not timed."""
 
+import functools
 import gc
 import itertools
 import sys
@@ -58,6 +59,16 @@ def calls_in(function, *arguments):
 def test_each_further_layer_takes_as_many_calls(layer):
     generate(layer, 2)  # It loads the templates.
     few, more, most = (calls_in(generate, layer, depth) for depth in (16, 32, 64))
+    assert most - more < 2.1 * (more - few)
+
+
+def test_a_gradient_for_each_parameter_takes_as_many_calls():
+    def differentiate(depth):
+        params = [sg.shared(np.float32(1)) for _ in range(depth)]
+        cost = functools.reduce(lambda h, param: sg.tanh(h * param), params)
+        optimized(prepare([], [sg.grad(cost, param) for param in params], None, None), Options())
+
+    few, more, most = (calls_in(differentiate, depth) for depth in (16, 32, 64))
     assert most - more < 2.1 * (more - few)
 
 
