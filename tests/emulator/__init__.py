@@ -2,6 +2,7 @@
 
 import importlib.util
 import inspect
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -19,9 +20,10 @@ _FOLDER = Path(__file__).parent
 _NATIVE = _FOLDER / "native"
 _LIBRARY_FILE = "libemulator.so"
 _KERNEL_FLAGS = (
+    *("-shared", "-fPIC", "-pipe", "-fvisibility=hidden", "-Wl,--no-undefined"),
     *("-Og", "-w", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-exceptions"),
     *("-fsanitize=alignment,bounds", "-nodefaultlibs"),  # blocks.cpp has the handlers.
-    *("-include", str(_NATIVE / "device.h")),
+    *(f"-I{toolchain.INCLUDE}", "-include", str(_NATIVE / "device.h")),
 )
 
 
@@ -76,17 +78,21 @@ def library():
 
 def compile_kernels(source, name, architecture):
     """In place of a cubin, the bytes of a shared library."""
-    flags = ["-E", "-xc++", "-std=c++17", "-nostdinc", "-D__CUDACC_RTC__", "-D__CUDACC__"]
-    expanded = subprocess.run(
-        [*toolchain.host_compiler(), *flags, f"-I{toolchain.INCLUDE}", "-"],
-        input=f'#line 1 "{name}"\n{source}'.encode(errors="surrogateescape"),
-        capture_output=True,
-    )
-    if expanded.returncode:
-        raise toolchain.compile_error("the preprocessor", expanded.stderr.decode(errors="replace"))
-    libraries = [toolchain.Library("emulator", library()), *map(toolchain.Library, ["m", "c"])]
+    flags = ["-E", "-nostdinc", "-D__CUDACC_RTC__", "-D__CUDACC__", f"-I{toolchain.INCLUDE}"]
+    expanded = _compile(f'#line 1 "{name}"\n{source}'.encode(errors="surrogateescape"), flags)
+    host_code = as_host_code(expanded.decode("latin-1")).encode("latin-1")
+    libraries = [*toolchain.Library("emulator", library()).flags, "-lm", "-lc"]
     with tempfile.TemporaryDirectory() as folder:
-        host_code, output = Path(folder, "kernels.cpp"), Path(folder, "kernels.so")
-        host_code.write_text(as_host_code(expanded.stdout.decode("latin-1")), "latin-1")
-        toolchain.compile_library(host_code, output, _KERNEL_FLAGS, libraries)
+        output = Path(folder, "kernels.so")
+        _compile(host_code, [*_KERNEL_FLAGS, *libraries, "-o", output])
         return output.read_bytes()
+
+
+def _compile(source, flags):
+    # Clang's sanitizer does not see a misaligned copy of a struct, which is how vectors are loaded.
+    compiler = ["g++"] if shutil.which("g++") else toolchain.host_compiler()
+    command = [*compiler, "-std=c++17", "-xc++", "-", "-xnone", *flags]
+    finished = subprocess.run(command, input=source, capture_output=True)
+    if finished.returncode:
+        raise toolchain.compile_error(command[0], finished.stderr.decode(errors="replace"))
+    return finished.stdout
