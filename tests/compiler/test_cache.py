@@ -56,10 +56,9 @@ def own_cache(tmp_path, monkeypatch):
 
 
 def test_new_shapes_and_a_second_process_run_no_compiler(tmp_path):
-    runs, wrapper = tmp_path / "runs", tmp_path / "counting-g++"
-    wrapper.write_text(
-        f'#!/bin/sh\necho "$@" >> "{runs}"\nexec {toolchain.host_compiler()[0]} "$@"\n'
-    )
+    real = Path(toolchain.host_compiler()[0])
+    runs, wrapper = tmp_path / "runs", tmp_path / f"counting-{real.resolve().name}"
+    wrapper.write_text(f'#!/bin/sh\necho "$@" >> "{runs}"\nexec {real} "$@"\n')
     wrapper.chmod(0o755)
     settings = {"CXX": wrapper, "SYMGRAPH_CACHE_DIR": tmp_path / "cache"}
     assert output(start(**settings)) == "True"
