@@ -42,7 +42,7 @@ template <class T, class R> class CtcLattice {
     return total_.exponent[0] * log_of_four + scalar::log(double(total_.mantissa[0]));
   }
 
-  // The logit that has a weight of 1 in a frame.
+  // The logit that has a weight of 1 in a frame. It is kept in the margin before the weights.
   double unit(int64_t frame) const { return weights(frame).mantissas[-1]; }
 
   // For each frame from the last one: sets the share of the alignments that are at each label.
@@ -98,7 +98,7 @@ template <class T, class R> class CtcLattice {
     const T top = maximum_of(own, size);
     const Row result = weights(frame);
     for (int64_t i = 0; i < size; i += lanes) result.store(i, P::from_logarithms(own + i, top));
-    result.mantissas[-1] = top;
+    result.mantissas[-1] = top;  // For `unit`.
   }
 
   // Moves all paths from `labels` one frame on, to `next`.

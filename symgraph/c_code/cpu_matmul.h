@@ -62,6 +62,7 @@ template <class T> struct MatMul {
 template <class T> struct MatMulPlan {
   static constexpr int64_t lanes = vector_lanes<T>;
   static constexpr int64_t strip_rows = 48;  // So many rows of `a` meet each panel in turn.
+  static constexpr int64_t longest_plain_sum = 8192;  // In a product with a vector.
   static constexpr int64_t most_rows = 960,
                            most_columns = 768 / sizeof(T);  // For the second cache.
 
@@ -79,6 +80,7 @@ template <class T> struct MatMulPlan {
     rows = is_vector ? Blocks::of(m, 4096, lanes) : Blocks::of(m, most_rows, tile_rows_multiple);
     columns = Blocks::of(n, most_columns, 2 * lanes);
     slices = slices_of(k, 4096, batch * ceil_ratio(m * n, 4096));
+    if (is_vector && slices.size > longest_plain_sum) slices = Blocks::of(k, longest_plain_sum);
 
     Planner<T> planner(cycles);
     planner.share_out(batch * slices.count, {rows, 2 * lanes, is_vector ? lanes : 4},
@@ -87,8 +89,10 @@ template <class T> struct MatMulPlan {
     partial_sums = planner.add((slices.count - 1) * batch * m * n);
     if (!is_vector) {
       panels = planner.add_for_each(Panels<T>::size(least(k, most_depth), columns.size));
-      strip = planner.add_for_each(least(k, most_depth) * strip_rows);
-      staged = planner.add_for_each(rows.size * round_up(columns.size, lanes));
+      if (!product.a.has_dense_rows())
+        strip = planner.add_for_each(least(k, most_depth) * strip_rows);
+      if (!product.c.has_dense_rows() || n % lanes)
+        staged = planner.add_for_each(rows.size * round_up(columns.size, lanes));
     }
     planner.request();
   }

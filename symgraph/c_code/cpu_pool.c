@@ -28,7 +28,8 @@ void pool_grad(const PoolShape& shape, const T* seeds, T* image, const Place* pl
   if constexpr (stride > 0 && stride <= (is_max ? 2 : 4)) {
     const Geometry geometry = Known::within(shape.geometry);
     const int64_t rows = shape.planes * geometry.in().depth * geometry.in().height;
-    if (suits_lanes(geometry) && (!is_max || geometry.taps().volume() <= 3 * lanes))
+    if (suits_lanes(geometry) && has_many_windows(geometry) &&
+        (!is_max || geometry.taps().volume() <= 3 * lanes))
       return parallel_for(rows, pool_cycles(shape) / lanes, [&](int64_t begin, int64_t end, int) {
         PoolRows<Known, Mode, T, Place>(shape).spread(seeds, places, image, {begin, end});
       });

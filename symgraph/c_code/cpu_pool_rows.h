@@ -14,6 +14,14 @@ SG_INLINE bool suits_lanes(const Geometry& geometry) {
          width.stride < 1 << 20 && geometry.taps().volume() < 1 << 30;
 }
 
+// A cell looks for windows at all its taps, and finds few if they are nearly as large as the image.
+SG_INLINE bool has_many_windows(const Geometry& geometry) {
+  double share = 1;
+  for (const WindowAxis<int64_t>& axis : geometry.axes)
+    share *= double(axis.out) * axis.stride / axis.in;
+  return share >= 0.25;
+}
+
 // `Known` is a `KnownSizes`, and `Place` is void where there are no places.
 template <class Known, PoolMode Mode, class T, class Place> class PoolRows {
  public:

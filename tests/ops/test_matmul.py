@@ -83,6 +83,13 @@ def test_long_sums_stay_accurate(m, n):
         assert_allclose(product, a.astype(float) @ b.astype(float), rtol=2e-6)
 
 
+def test_long_dot_products_stay_accurate_in_a_large_batch():
+    a, b = sg.tensor("a", (None, 1, None)), sg.tensor("b", (None, None, 1))
+    terms = np.full((64, 1, 200_000), 0.1, "float32")
+    found = sg.compile([a, b], a @ b)(terms, np.ones((64, 200_000, 1), "float32"))
+    assert_allclose(found, terms.sum(2, "float64", keepdims=True), 4e-5)
+
+
 THREADED = """
 import hashlib, numpy as np, symgraph as sg
 a, b = sg.matrix("a"), sg.matrix("b")
