@@ -7,15 +7,14 @@
 
 #include "cpu_conv_patches.h"
 #include "cpu_conv_rows.h"
-#include "cpu_conv_terms.h"
 #include "cpu_conv_winograd.h"
 #include "cpu_matmul.h"
 
 namespace sg::products {
 // With one tap that meets every cell, a sample is the filter's matrix times a matrix of planes.
 template <class T> SG_INLINE bool is_one_product(const ConvSizes& sizes, ConvOperand computed) {
-  const bool meets_every_cell =
-      sizes.area == sizes.geometry.in().volume() && sizes.area == sizes.padded.volume();
+  const bool meets_every_cell = !sizes.is_compact && sizes.area == sizes.geometry.in().volume() &&
+                                sizes.area == sizes.padded.volume();
   return computed != ConvOperand::filter && sizes.groups == 1 && sizes.taps == 1 &&
          meets_every_cell && sizes.area >= 2 * vector_lanes<T>;
 }
@@ -31,25 +30,64 @@ template <class T> SG_DIRECTING MatMul<T> as_product(const Conv& conv) {
   return MatMul<T>{samples, channels, area, filters, filter.transposed(), output, image}.oriented();
 }
 
+// The methods that pad the image. They take a block of samples at a time, so that the copy does not
+// grow with the batch. The image's gradient is one block, since there each task pads its own part.
+template <class T, ConvOperand Computed> struct PaddingMethods {
+  // For the last block, and for those before it.
+  ByPatches<T, Computed> by_patches[2];
+  ByRows<T, Computed> by_rows[2];
+  bool uses_rows;
+  Blocks samples;
+  int64_t partial_sum;  // A later block's share of the filter's gradient.
+
+  // Returns the cost.
+  SG_DIRECTING double plan(const ConvSizes& sizes, Planner<T>& planner) {
+    const double patches = patches_cost<T>(sizes, Computed), rows = rows_cost<T>(sizes, Computed);
+    uses_rows = rows < patches;
+    samples = Computed == ConvOperand::image ? Blocks::into(sizes.samples, 1)
+                                             : PaddedImage<T>::blocks_of_samples(sizes);
+    const bool adds_blocks = Computed == ConvOperand::filter && samples.count > 1;
+    for (int kind = 0; kind < least<int64_t>(samples.count, 2); kind++) {
+      ConvShape block = sizes;
+      block.samples = samples[kind ? 0 : samples.count - 1].size();
+      by_patches[kind].sizes = by_rows[kind].sizes = ConvSizes::of(block);
+      partial_sum = planner.add(adds_blocks ? sizes.groups * sizes.filters * sizes.patch : 0);
+      uses_rows ? by_rows[kind].plan(planner) : by_patches[kind].plan(planner);
+      planner.start_over();
+    }
+    return least(patches, rows);
+  }
+
+  SG_DIRECTING void run(const Conv& conv, T* memory) const {
+    Conv part = conv;
+    for (int64_t block = 0; block < samples.count; block++) {
+      const int kind = block + 1 < samples.count;
+      const ConvSizes& sizes = by_rows[kind].sizes;
+      part.image.data = sizes.image_plane(conv.image.as<T>(), samples[block].begin, 0, 0);
+      part.output.data = sizes.output_plane(conv.output.as<T>(), samples[block].begin, 0, 0);
+      const bool adds = Computed == ConvOperand::filter && block > 0;
+      if (adds) part.filter.data = memory + partial_sum;
+      uses_rows ? by_rows[kind].run(part, memory) : by_patches[kind].run(part, memory);
+      if (adds) add_partial_sums(conv.filter.as<T>(), memory + partial_sum, 1, conv.filter.size());
+    }
+  }
+};
+
 // Winograd's method gives up on a value that is not finite, so another is always planned too.
 template <class T, ConvOperand Computed> struct ConvMethods {
   static constexpr bool has_winograd = sizeof(T) == 4;
 
-  ByPatches<T, Computed> by_patches;
-  ByRows<T, Computed> by_rows;
+  PaddingMethods<T, Computed> by_padding;
   ByWinograd<Computed> by_winograd;
-  bool uses_rows, tries_winograd;
+  bool tries_winograd;
 
   SG_DIRECTING void choose(const ConvSizes& sizes) {
-    by_patches.sizes = by_rows.sizes = by_winograd.sizes = sizes;
-    const double patches = patches_cost<T>(sizes, Computed), rows = by_rows.cost(Computed);
-    uses_rows = rows < patches;
     Planner<T> planner(sizes.cycles);
-    uses_rows ? by_rows.plan(planner) : by_patches.plan(planner);
+    const double cost = by_padding.plan(sizes, planner);
     if constexpr (has_winograd) {
-      tries_winograd = options().allow_tf32 && by_winograd.tile() &&
-                       by_winograd.cost(Computed) < least(patches, rows);
-      planner.start_over();
+      by_winograd.sizes = sizes;
+      tries_winograd =
+          options().allow_tf32 && by_winograd.tile() && by_winograd.cost(Computed) < cost;
       if (tries_winograd) by_winograd.plan(planner);
     }
     planner.request();
@@ -59,20 +97,19 @@ template <class T, ConvOperand Computed> struct ConvMethods {
     T* const memory = static_cast<T*>(workspace());
     if constexpr (has_winograd)
       if (tries_winograd && by_winograd.run(conv, memory)) return;
-    uses_rows ? by_rows.run(conv, memory) : by_patches.run(conv, memory);
+    by_padding.run(conv, memory);
   }
 };
 
 template <class T> struct ConvPlan {
-  bool goes_by_terms, is_pointwise;
+  bool is_pointwise;
   MatMulPlan<T> pointwise;
   ConvMethods<T, ConvOperand::image> image;
   ConvMethods<T, ConvOperand::filter> filter;
   ConvMethods<T, ConvOperand::output> output;
 
   SG_DIRECTING void choose(const Conv& conv) {
-    goes_by_terms = conv.is_empty() || is_mostly_padding(conv.shape);
-    if (goes_by_terms) return;
+    if (conv.is_empty()) return;
     const ConvSizes sizes = ConvSizes::of(conv.shape);
     is_pointwise = is_one_product<T>(sizes, conv.computed);
     if (is_pointwise) pointwise.choose(as_product<T>(conv));
@@ -82,7 +119,7 @@ template <class T> struct ConvPlan {
   }
 
   SG_DIRECTING void run(const Conv& conv) const {
-    if (goes_by_terms) add_term_by_term<T>(conv);
+    if (conv.is_empty()) clear(conv.result().as<T>(), conv.result().size());
     else if (is_pointwise) pointwise.run(as_product<T>(conv));
     else if (conv.computed == ConvOperand::image) image.run(conv);
     else if (conv.computed == ConvOperand::filter) filter.run(conv);

@@ -40,7 +40,8 @@ template <class T> struct ByPatches<T, ConvOperand::output> {
     panels_size = Panels<T>::size(sizes.patch, filters.size);
     panels = planner.add(sizes.groups * filters.count * panels_size);
     tap_offsets = planner.add_offsets(sizes.patch);
-    sums = planner.add_for_each(windows.size * round_up(filters.size, lanes));
+    sums = planner.add_for_each(windows.size * round_up(filters.size, lanes),
+                                sizes.groups * filters.count * windows.count);
   }
 
   SG_INLINE Panels<T> weights(int64_t block, T* memory) const {
@@ -88,7 +89,7 @@ template <class T> struct ByPatches<T, ConvOperand::filter> {
   ConvSizes sizes;
   PaddedImage<T> image;
   Blocks patch, filters, slices;
-  int64_t partial_sums;
+  int64_t tasks, partial_sums;
   Scratch panels, sums;
 
   SG_DIRECTING void plan(Planner<T>& planner) {
@@ -99,13 +100,13 @@ template <class T> struct ByPatches<T, ConvOperand::filter> {
     planner.share_out(sizes.groups * slices.count, {patch, 48, 8}, {filters, 2 * lanes, 2 * lanes});
     image.place(sizes, planner);
     partial_sums = planner.add((slices.count - 1) * sizes.groups * sizes.filters * sizes.patch);
-    panels = planner.add_for_each(Panels<T>::size(most_depth, filters.size));
-    sums = planner.add_for_each(Panels<T>::size(patch.size, filters.size));
+    tasks = patch.count * filters.count * sizes.groups * slices.count;
+    panels = planner.add_for_each(Panels<T>::size(most_depth, filters.size), tasks);
+    sums = planner.add_for_each(Panels<T>::size(patch.size, filters.size), tasks);
   }
 
   SG_DIRECTING void run(const Conv& conv, T* memory) const {
     image.fill(sizes, conv.image.as<T>(), memory);
-    const int64_t tasks = patch.count * filters.count * sizes.groups * slices.count;
     const int64_t weights = conv.filter.size();
     const auto compute = [&](int64_t task, int thread) SG_DIRECTING {
       const Range rows = patch.take(task), columns = filters.take(task);
@@ -142,7 +143,7 @@ template <class T> struct ByPatches<T, ConvOperand::image> {
   static constexpr int64_t lanes = vector_lanes<T>, most_windows = 48;
 
   ConvSizes sizes;
-  Blocks samples, channels;
+  Blocks samples, channels, filters;  // Blocks of filters are for packing.
   int64_t panels, panels_size, filter_offsets;
   Scratch strip, patches, cells, tap_offsets;
 
@@ -153,10 +154,14 @@ template <class T> struct ByPatches<T, ConvOperand::image> {
     panels_size = Panels<T>::size(sizes.filters, sizes.taps * channels.size);
     panels = planner.add(sizes.groups * channels.count * panels_size);
     filter_offsets = planner.add_offsets(sizes.filters);
-    strip = planner.add_for_each(sizes.filters * most_windows);
-    patches = planner.add_for_each(Panels<T>::size(most_windows, sizes.taps * channels.size));
-    cells = planner.add_for_each(samples.size * sizes.padded.volume() * channels.size);
-    tap_offsets = planner.add_for_each(sizes.taps * sizeof(int64_t) / sizeof(T));
+    filters = Blocks::of(sizes.filters, 8);
+    const int64_t blocks = sizes.groups * channels.count, tasks = blocks * samples.count;
+    strip = planner.add_for_each(sizes.filters * most_windows, tasks);
+    // Packing stages the filters here too.
+    patches = planner.add_for_each(Panels<T>::size(most_windows, sizes.taps * channels.size),
+                                   greatest(tasks, blocks * filters.count));
+    cells = planner.add_for_each(samples.size * sizes.padded.volume() * channels.size, tasks);
+    tap_offsets = planner.add_for_each(sizes.taps * sizeof(int64_t) / sizeof(T), tasks);
   }
 
   SG_INLINE Panels<T> weights(int64_t block, T* memory) const {
@@ -166,7 +171,6 @@ template <class T> struct ByPatches<T, ConvOperand::image> {
 
   SG_DIRECTING void run(const Conv& conv, T* memory) const {
     const int64_t blocks = sizes.groups * channels.count;
-    const Blocks filters = Blocks::of(sizes.filters, 8);
     const auto pack_some = [&](int64_t task, int thread) SG_DIRECTING {
       const Range some = filters.take(task);
       pack(conv.filter.as<T>(), task, some, memory, memory + patches[thread]);
@@ -208,8 +212,7 @@ template <class T> struct ByPatches<T, ConvOperand::image> {
     int64_t* const taps = as_offsets(memory + tap_offsets[thread]);
     list_multiples(1, most_windows, rows);
     sizes.tap_lattice(0, cell).list_offsets({0, sizes.taps}, taps);
-    const nn::WindowAxis<int64_t>& x = sizes.geometry.axes[2];
-    const int64_t run = x.dilation == 1 ? x.window : 1;
+    const int64_t run = sizes.padded_axes[2].dilation == 1 ? sizes.geometry.taps().width : 1;
 
     const int64_t skipped = some.begin * sizes.area, end = some.size() * sizes.area;
     for (int64_t first = 0; first < end; first += most_windows) {

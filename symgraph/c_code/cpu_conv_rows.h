@@ -21,7 +21,7 @@ template <class T> struct Band {
 
   // The windows in a whole piece.
   SG_INLINE static int64_t capacity(const ConvSizes& sizes) {
-    return ceil_ratio(lanes, sizes.geometry.axes[2].stride);
+    return ceil_ratio(lanes, sizes.padded_axes[2].stride);
   }
   SG_INLINE static int64_t pieces_in_plane(const ConvSizes& sizes) {
     const auto [depth, height, width] = sizes.geometry.out();
@@ -29,7 +29,7 @@ template <class T> struct Band {
   }
 
   SG_AS_WRITTEN Band(const ConvSizes& sizes, Range pieces)
-      : count(pieces.size()), stride(sizes.geometry.axes[2].stride) {
+      : count(pieces.size()), stride(sizes.padded_axes[2].stride) {
     const int64_t width = sizes.geometry.out().width, most = capacity(sizes);
     Lattice lattice = sizes.window_lattice(0, 1);
     lattice.counts[3] = ceil_ratio(width, most), lattice.steps[3] *= most;
@@ -44,7 +44,7 @@ template <class T> struct Band {
 
   // Whether the pieces are whole, so that they lie in a plane of the output as `load` puts them.
   SG_INLINE static bool is_dense(const ConvSizes& sizes) {
-    return sizes.geometry.axes[2].stride == 1 && sizes.geometry.out().width % lanes == 0;
+    return sizes.padded_axes[2].stride == 1 && sizes.geometry.out().width % lanes == 0;
   }
 
   // From a plane of the output to a vector for each piece, with zeros in the other lanes, and back.
@@ -115,19 +115,19 @@ template <class T> SG_INLINE void weigh_pieces(int rows, const Strided<T>& weigh
 // Rows go four at a time while there are so many.
 SG_INLINE int rows_at_once(int64_t left) { return left >= 4 ? 4 : 1; }
 
+// Cycles for one group.
+template <class T> SG_INLINE double rows_cost(const ConvSizes& sizes, ConvOperand computed) {
+  double for_each_tap = sizes.filters + sizes.filters % 4;
+  if (computed == ConvOperand::image) for_each_tap += 7;
+  if (computed == ConvOperand::filter) for_each_tap *= 1.2;
+  return (sizes.patch * for_each_tap + 8 * sizes.filters) * sizes.samples *
+         Band<T>::pieces_in_plane(sizes);
+}
+
 template <class T> struct RowsPlan {
   ConvSizes sizes;
   Blocks bands;
   int64_t tap_offsets;
-
-  // Cycles for one group.
-  SG_INLINE double cost(ConvOperand computed) const {
-    double for_each_tap = sizes.filters + sizes.filters % 4;
-    if (computed == ConvOperand::image) for_each_tap += 7;
-    if (computed == ConvOperand::filter) for_each_tap *= 1.2;
-    return (sizes.patch * for_each_tap + 8 * sizes.filters) * sizes.samples *
-           Band<T>::pieces_in_plane(sizes);
-  }
 
   SG_INLINE void cut(Planner<T>& planner) {
     bands = Blocks::of(Band<T>::pieces_in_plane(sizes), Band<T>::most_pieces, 3);
@@ -188,8 +188,9 @@ template <class T> struct ByRows<T, ConvOperand::image> : RowsPlan<T> {
   SG_DIRECTING void plan(Planner<T>& planner) {
     this->cut(planner);
     filter_offsets = planner.add_offsets(sizes.filters);
-    outputs = planner.add_for_each(sizes.filters * Band<T>::size);
-    cells = planner.add_for_each(sizes.channels * sizes.padded.volume() + lanes);
+    const int64_t tasks = sizes.samples * sizes.groups;
+    outputs = planner.add_for_each(sizes.filters * Band<T>::size, tasks);
+    cells = planner.add_for_each(sizes.channels * sizes.padded.volume() + lanes, tasks);
   }
 
   SG_DIRECTING void run(const Conv& conv, T* memory) const {
@@ -215,6 +216,8 @@ template <class T> struct ByRows<T, ConvOperand::image> : RowsPlan<T> {
 
   SG_INLINE void unpad(T* from, T* to) const {
     const Extents<int64_t> in = sizes.geometry.in(), padded = sizes.padded;
+    if (sizes.is_compact)
+      return sizes.transfer(sizes.to_image, sizes.channels, to, from, padded.volume(), 1);
     for (int64_t channel = 0; channel < sizes.channels; channel++, from += padded.volume())
       for (int64_t z = 0; z < in.depth; z++, to += in.height * in.width) {
         const Strided<T> slab{from + sizes.row_offset(padded, z, 0), padded.width, 1};
@@ -261,7 +264,7 @@ template <class T> struct ByRows<T, ConvOperand::filter> : RowsPlan<T> {
     image.place(sizes, planner);
     slices = slices_of(sizes.samples * bands.count, 8, sizes.groups);
     partial_sums = planner.add((slices.count - 1) * sizes.groups * sizes.filters * sizes.patch);
-    sums = planner.add_for_each(sizes.filters * sizes.patch * lanes);
+    sums = planner.add_for_each(sizes.filters * sizes.patch * lanes, sizes.groups * slices.count);
   }
 
   SG_DIRECTING void run(const Conv& conv, T* memory) const {

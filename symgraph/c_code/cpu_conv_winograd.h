@@ -41,7 +41,7 @@ struct WinogradTiles {
   SG_DIRECTING bool tile() {
     const auto& [depth, height, width] = sizes.geometry.axes;
     const bool has_gaps = height.stride * height.dilation > 1 || width.stride * width.dilation > 1;
-    if (has_gaps || sizes.padded.depth > 1) return false;
+    if (has_gaps || sizes.is_compact || sizes.padded.depth > 1) return false;
     y = WinogradAxis::of(height), x = WinogradAxis::of(width);
     points = y.points * x.points, tiles = sizes.samples * y.tiles * x.tiles;
     return !x.is_plain();
@@ -157,11 +157,12 @@ struct WinogradTiles {
 
 // The filter at the points: a matrix for each block of the result's planes, in each group.
 struct WinogradFilter {
-  int64_t depth, start, block_size;
+  int64_t depth, start, block_size, tasks;  // The tasks are those of `fill`.
   Blocks planes;
 
   SG_INLINE void place(const WinogradTiles& tiles, int64_t rows, Planner<float>& planner) {
     depth = rows, block_size = tiles.size(depth, planes.size);
+    tasks = tiles.sizes.groups * planes.count * depth;
     start = planner.add(tiles.sizes.groups * planes.count * block_size);
   }
   SG_INLINE AtPoints block(int64_t number, float* memory) const {
@@ -172,7 +173,6 @@ struct WinogradFilter {
   SG_DIRECTING void fill(const WinogradTiles& tiles, float* filter, int64_t down, int64_t across,
                          float* memory, Scratch stages) const {
     const ConvSizes& sizes = tiles.sizes;
-    const int64_t count = sizes.groups * planes.count * depth;
     const auto spread_row = [&](int64_t task, int thread) SG_DIRECTING {
       const int64_t row = task % depth, number = task / depth;
       const AtPoints to = block(number, memory);
@@ -184,7 +184,7 @@ struct WinogradFilter {
                          to.stride());
       tiles.spread<ConvOperand::filter>(stage, 1, to, row);
     };
-    for_each_task(count, least<double>(count * planes.size * tiles.points, sizes.cycles),
+    for_each_task(tasks, least<double>(tasks * planes.size * tiles.points, sizes.cycles),
                   spread_row);
   }
 };
@@ -214,9 +214,11 @@ template <> struct ByWinograd<ConvOperand::output> : WinogradTiles {
     filter.planes = Blocks::of(sizes.filters, most_planes, lanes);
     planner.share_out(sizes.groups, {batches, 12, 4}, {filter.planes, 3 * lanes, lanes});
     filter.place(*this, sizes.channels, planner);
-    stages = planner.add_for_each(stage_size(greatest(sizes.channels, filter.planes.size)));
-    images = planner.add_for_each(size(batches.size, sizes.channels));
-    outputs = planner.add_for_each(size(batches.size, filter.planes.size));
+    const int64_t tasks = sizes.groups * filter.planes.count * batches.count;
+    stages = planner.add_for_each(stage_size(greatest(sizes.channels, filter.planes.size)),
+                                  greatest(tasks, filter.tasks));
+    images = planner.add_for_each(size(batches.size, sizes.channels), tasks);
+    outputs = planner.add_for_each(size(batches.size, filter.planes.size), tasks);
   }
 
   SG_DIRECTING bool run(const Conv& conv, float* memory) const {
@@ -266,11 +268,13 @@ template <> struct ByWinograd<ConvOperand::image> : WinogradTiles {
     covered = {1, greatest(y.cells(ConvOperand::image, y.tiles), sizes.padded.height),
                greatest(x.cells(ConvOperand::image, x.tiles), sizes.padded.width)};
     filter.place(*this, sizes.filters, planner);
-    stages = planner.add_for_each(stage_size(greatest(sizes.filters, filter.planes.size)));
-    images = planner.add_for_each(size(most_tiles, filter.planes.size));
-    outputs = planner.add_for_each(size(most_tiles, sizes.filters));
-    cells =
-        planner.add_for_each(samples.size * covered.volume() * round_up(filter.planes.size, lanes));
+    const int64_t tasks = sizes.groups * filter.planes.count * samples.count;
+    stages = planner.add_for_each(stage_size(greatest(sizes.filters, filter.planes.size)),
+                                  greatest(tasks, filter.tasks));
+    images = planner.add_for_each(size(most_tiles, filter.planes.size), tasks);
+    outputs = planner.add_for_each(size(most_tiles, sizes.filters), tasks);
+    cells = planner.add_for_each(
+        samples.size * covered.volume() * round_up(filter.planes.size, lanes), tasks);
   }
 
   SG_DIRECTING bool run(const Conv& conv, float* memory) const {
@@ -311,7 +315,7 @@ template <> struct ByWinograd<ConvOperand::image> : WinogradTiles {
 // A task takes some channels and filters, and sums over a slice of the tiles.
 template <> struct ByWinograd<ConvOperand::filter> : WinogradTiles {
   Blocks channels, filters, slices;
-  int64_t partial_sums;
+  int64_t tasks, partial_sums;
   Scratch stages, images, outputs, sums;
 
   SG_DIRECTING void plan(Planner<float>& planner) {
@@ -321,14 +325,14 @@ template <> struct ByWinograd<ConvOperand::filter> : WinogradTiles {
     planner.share_out(sizes.groups * slices.count, {channels, 2 * lanes, lanes},
                       {filters, 2 * lanes, lanes});
     partial_sums = planner.add((slices.count - 1) * sizes.groups * sizes.filters * sizes.patch);
-    stages = planner.add_for_each(stage_size(greatest(channels.size, filters.size)));
-    images = planner.add_for_each(size(most_tiles, channels.size));
-    outputs = planner.add_for_each(size(most_tiles, filters.size));
-    sums = planner.add_for_each(size(channels.size, filters.size));
+    tasks = channels.count * filters.count * sizes.groups * slices.count;
+    stages = planner.add_for_each(stage_size(greatest(channels.size, filters.size)), tasks);
+    images = planner.add_for_each(size(most_tiles, channels.size), tasks);
+    outputs = planner.add_for_each(size(most_tiles, filters.size), tasks);
+    sums = planner.add_for_each(size(channels.size, filters.size), tasks);
   }
 
   SG_DIRECTING bool run(const Conv& conv, float* memory) const {
-    const int64_t tasks = channels.count * filters.count * sizes.groups * slices.count;
     const int64_t weights = conv.filter.size();
     Finiteness finiteness;
     const auto compute = [&](int64_t task, int thread) SG_DIRECTING {

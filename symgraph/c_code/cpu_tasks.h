@@ -99,8 +99,9 @@ template <class T> class Planner {
     return start;
   }
   SG_INLINE int64_t add_offsets(int64_t count) { return add(count * sizeof(int64_t) / sizeof(T)); }
-  SG_INLINE Scratch add_for_each(int64_t elements) {
-    return {add(threads_ * round_up(elements, line)), round_up(elements, line)};
+  // An array for each thread. No job that uses it may have more than so many tasks.
+  SG_INLINE Scratch add_for_each(int64_t elements, int64_t tasks = INT64_MAX) {
+    return {add(least(threads_, tasks) * round_up(elements, line)), round_up(elements, line)};
   }
   // Later arrays may take the place of earlier ones.
   SG_INLINE void start_over() { most_ = greatest(most_, size_), size_ = 0; }

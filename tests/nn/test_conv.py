@@ -259,6 +259,7 @@ def test_each_method_of_the_cpu():
 @pytest.mark.parametrize(("channels", "filters"), [(1, 1), (1, 6), (32, 35)])
 @pytest.mark.parametrize("stride", [1, 2])
 def test_the_cpu_spreads_no_infinity(stride, channels, filters, precision):
+    """There is no padding here, whose zeros would turn an infinite weight into NaN."""
     layer = Layer(2, "float32", stride=stride)
     function = sg.compile(layer.inputs, layer.outputs[:3], device="cpu", precision=precision)
     arrays, _ = layer.case(np.random.default_rng(9), 4, channels, filters, (21, 22), (3, 3))
@@ -337,6 +338,90 @@ def test_padding_too_large_to_store():
         assert_close(actual, wanted)
 
 
+def assert_agrees_with_numpy(layer, outputs, function, rng, image, filter_):
+    """Small integers have exact sums in any order."""
+    x, w = (rng.integers(-2, 3, shape, "int8").astype(layer.dtype) for shape in (image, filter_))
+    pairs, reach = layer.pairs(image[2:], filter_[2:]), layer.reach(filter_[2:])
+    out = (np.add(image[2:], np.sum(pairs, 1)) - reach) // layer.stride + 1
+    seed = rng.integers(-2, 3, (image[0], filter_[0], *out), "int8").astype(layer.dtype)
+    arguments = x, w, np.ones(filter_[0], layer.dtype), seed
+    expected = sg.compile(layer.inputs, outputs, mode="reference")(*arguments)
+    for actual, wanted in zip(function(*arguments), expected, strict=True):
+        assert_array_equal(actual, wanted, f"{layer} at {image} and {filter_}")
+
+
+@pytest.mark.parametrize("filters", [1, 40], ids=["rows", "patches"])
+def test_the_cpu_pads_a_block_of_samples_at_a_time(filters):
+    """The image takes 46 MB, and goes in blocks of 3, 3, 3 and 2 samples."""
+    layer, rng = Layer(2, "float32", padding=1, stride=2, groups=2), np.random.default_rng(14)
+    # With a bias, the sums before it would lie in the arena too.
+    outputs = sg.nn.conv(*layer.inputs[:2], **layer.options), layer.outputs[2]
+    function = sg.compile(layer.inputs, outputs, device="cpu")
+    shapes = (11, 16, 256, 256), (2 * filters, 8, 2, 2)
+    assert_agrees_with_numpy(layer, outputs, function, rng, *shapes)
+    assert function.statistics.arena_bytes < 20 << 20
+
+
+@pytest.mark.parametrize(
+    ("options", "image", "window"),
+    [
+        ({"padding": ((4096, 0),), "dilation": 4096}, (64,), (2,)),
+        ({"padding": 150, "dilation": 150}, (5, 6), (3, 3)),
+        ({"stride": 16}, (200, 224), (1, 1)),
+        ({"padding": (2, 1), "stride": (40, 1)}, (900, 19), (2, 3)),
+        ({"padding": (1, 900), "dilation": (1, 902), "stride": (1, 2)}, (7, 45), (3, 3)),
+        ({"padding": (3, 1, 4), "stride": (30, 1, 9), "groups": 2}, (70, 3, 50), (2, 2, 3)),
+    ],
+    ids=["causal", "dilated", "strided", "rows", "columns", "volume"],
+)
+def test_the_cpu_copies_only_cells_under_taps(options, image, window):
+    layer, rng = Layer(len(image), "float32", **options), np.random.default_rng(15)
+    outputs = layer.outputs[:3]
+    function = sg.compile(layer.inputs, outputs, device="cpu")
+    for channels, filters in [(16, 1), (19, 21)]:
+        shapes = (4, layer.groups * channels, *image), (layer.groups * filters, channels, *window)
+        assert_agrees_with_numpy(layer, outputs, function, rng, *shapes)
+    assert function.statistics.arena_bytes < 1 << 20
+
+
+@pytest.mark.parametrize("precision", ["full", "tf32"])
+def test_compact_axes_that_look_plain(precision):
+    """Their copies have the sizes that a plain product, or Winograd's method, asks for."""
+    rng = np.random.default_rng(16)
+    for layer, *shapes in [
+        (Layer(1, "float32", padding=32, stride=2), (2, 3, 64), (5, 3, 1)),
+        (Layer(3, "float32", stride=(4, 1, 1)), (2, 32, 4, 18, 18), (48, 32, 1, 3, 3)),
+    ]:
+        outputs = layer.outputs[:3]
+        function = sg.compile(layer.inputs, outputs, device="cpu", precision=precision)
+        assert_agrees_with_numpy(layer, outputs, function, rng, *shapes)
+
+
+SCRATCH = """
+import sys, numpy as np, symgraph as sg
+name, precision, samples, channels = sys.argv[1:]
+x, w = (sg.tensor(None, [None] * 4) for _ in range(2))
+y = getattr(sg.nn, name)(x, w, padding=1)
+function = sg.compile([x, w], y, device="cpu", precision=precision)
+image = np.ones((int(samples), int(channels), 250, 250), "f")
+result = function(image, np.ones((int(channels), int(channels), 3, 3), "f"))
+assert np.allclose(result[:, :, 1:-1, 1:-1], 9 * int(channels), rtol=1e-4)
+print(function.statistics.arena_bytes)
+"""
+
+
+def test_winograd_reserves_no_copy_of_the_batch(run_python):
+    assert int(run_python("-c", SCRATCH, "conv", "tf32", 5, 32, OMP_NUM_THREADS=2)) < 20 << 20
+
+
+@pytest.mark.parametrize(("precision", "channels"), [("full", 3), ("full", 48), ("tf32", 48)])
+def test_threads_without_a_task_get_no_padded_sample(run_python, precision, channels):
+    scratch = run_python(
+        "-c", SCRATCH, "conv_transpose", precision, 1, channels, OMP_NUM_THREADS=64
+    )
+    assert int(scratch) < 2 * channels * 250 * 250 * 4
+
+
 def test_small_integers_are_exact_on_the_cpu():
     layer, rng = Layer(2, "float32", padding=1), np.random.default_rng(11)
     arrays = [np.round(array) for array in layer.case(rng, 4, 32, 48, (16, 16), (3, 3))[0]]
@@ -357,6 +442,8 @@ for precision in ("full", "tf32"):
         shapes = (samples, channels, 20, 30), (filters, channels, 3, 3)
         for result in function(*(rng.random(shape, "f") for shape in shapes)):
             digest.update(result.tobytes())
+    for result in function(rng.random((5, 4, 600, 600), "f"), rng.random((2, 4, 3, 3), "f")):
+        digest.update(result.tobytes())  # Of three blocks of samples.
 print(digest.hexdigest())
 """
 
