@@ -98,7 +98,5 @@ def _from_runtime(name: str) -> _typing.Callable[..., _typing.Any]:
     return stand_in
 
 
-_METHODS.update(
-    (name, _from_runtime(name))
-    for name in ("Device", "compile", "eval", "get_value", "gpu_of", "host_array", "set_value")
-)
+for _name in ("Device", "compile", "eval", "get_value", "gpu_of", "host_array", "set_value"):
+    _METHODS.setdefault(_name, _from_runtime(_name))

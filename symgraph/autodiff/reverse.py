@@ -70,6 +70,8 @@ class Gradient(Op):
     def _still_needed(self, inputs: Variables) -> Variables:
         outputs, seeds, wrt, leaves = self.split(inputs)
         reached = {*outputs, *(v for node in nodes_in_order(outputs) for v in node.inputs)}
+        if self.on_demand:  # No one asked for these, so they must not keep what was cut off.
+            wrt = [v if v in reached else zeros_like(v) for v in wrt]
         return [*outputs, *seeds, *wrt, *(leaf for leaf in leaves if leaf in reached)]
 
 

@@ -20,7 +20,7 @@ _VECTOR_CANDIDATES = {
     **dict.fromkeys((*_UNARY.split(), "log1p", "cbrt", "erf", "erfc"), 1),
     **dict.fromkeys(("pow", "atan2", "hypot"), 2),
 }
-_OPENMP_THREADS = re.compile(r"omp(?<!\womp)(?:\.h\b|\s+(?!simd\b|declare\b)\w)")
+_OPENMP_THREADS = re.compile(r"omp(?<!\womp)(?:\.h\b|[\s\\]+(?!simd\b|declare\b)\w)")
 
 
 @record

@@ -30,7 +30,7 @@ def checksum(paths: Iterable[Path]) -> int:
 
 
 def runtime_checksum() -> int:
-    """It covers `CXX`: exceptions pass from modules to the runtime, so the two must fit."""
+    """It covers `CXX`, whose flags can choose a sanitizer or another C++ library for modules."""
     settings = [os.environ.get("CXX", "").strip(), *RUNTIME_FLAGS]
     return zlib.crc32(ascii(settings).encode(), checksum(runtime_sources()))
 

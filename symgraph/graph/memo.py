@@ -6,6 +6,8 @@ would keep graphs alive, since a size may refer to a variable.
 
 import functools
 import gc
+import os
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,17 +19,47 @@ F = TypeVar("F", bound=Callable[..., Any])
 _tables: ContextVar[dict[Any, dict[Any, Any]] | None] = ContextVar("memo", default=None)
 
 
+class _CollectorPause:
+    """Keeps the garbage collector off while any thread is within it."""
+
+    def __init__(self) -> None:
+        self._lock, self._depth, self._was_collecting = threading.RLock(), 0, False
+        os.register_at_fork(after_in_child=self._forget_other_threads)
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._depth += 1
+            self._was_collecting |= gc.isenabled()
+            gc.disable()
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._depth = max(self._depth - 1, 0)
+            if not self._depth:
+                self._resume()
+
+    def _resume(self) -> None:
+        if self._was_collecting:
+            gc.enable()
+        self._was_collecting = False
+
+    def _forget_other_threads(self) -> None:
+        self._lock, self._depth = threading.RLock(), 0
+        self._resume()
+
+
+_PAUSE = _CollectorPause()
+
+
 @contextmanager
 def remembering() -> Iterator[None]:
     """It also pauses the garbage collector, which would scan the growing graphs again and again."""
-    token, was_collecting = _tables.set(defaultdict(dict)), gc.isenabled()
-    gc.disable()
+    token = _tables.set(defaultdict(dict))
     try:
-        yield
+        with _PAUSE:
+            yield
     finally:
         _tables.reset(token)
-        if was_collecting:
-            gc.enable()
 
 
 def table_of(owner: Any) -> dict[Any, Any] | None:

@@ -3,7 +3,9 @@
 import functools
 import gc
 import itertools
+import os
 import sys
+import threading
 import weakref
 
 import numpy as np
@@ -109,3 +111,42 @@ def test_a_compile_keeps_no_variable_and_leaves_the_collector_as_it_was(was_coll
     del count
     gc.collect()
     assert watched() is None
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_the_collector_resumes_after_the_last_thread_and_in_a_forked_child():
+    has_entered, may_leave = threading.Event(), threading.Event()
+
+    def stay():
+        with remembering():
+            has_entered.set()
+            may_leave.wait()
+
+    thread = threading.Thread(target=stay)
+    with remembering():
+        thread.start()
+        has_entered.wait()
+    is_paused = not gc.isenabled()
+    if (child := os.fork()) == 0:
+        os._exit(not gc.isenabled())
+    may_leave.set()
+    thread.join()
+    assert is_paused and gc.isenabled() and os.waitpid(child, 0)[1] == 0
+
+
+def test_givens_cut_other_parameters_off_from_gradients_that_are_taken_one_by_one():
+    a, b, c = (sg.shared(np.full(3, value, "float32")) for value in (2, 3, 5))
+    x, cut, unused = (sg.tensor(name, (3,)) for name in ("x", "cut", "unused"))
+    h = a * x
+    cost = (h * b * c + sg.zeros_like(a) * 7).sum()
+    _, of_a, of_c = (sg.grad(cost, p) for p in (b, a, c))
+    f = sg.compile([cut], of_c, givens={h: cut, a: unused}, mode="reference")
+    np.testing.assert_array_equal(f([1, 2, 3]), [3, 6, 9])
+    for mode in ("reference", "fast"):
+        f = sg.compile([cut], of_a, givens={h: cut}, mode=mode)
+        np.testing.assert_array_equal(f([1, 2, 3]), [0, 0, 0])
+
+
+def test_the_package_can_be_reloaded(run_python):
+    program = "import importlib, symgraph as sg; sg.compile; importlib.reload(sg)\n"
+    assert run_python("-c", program + "print(sg.shared(2.0).get_value())") == "2.0\n"

@@ -136,6 +136,7 @@ def test_a_user_s_threads_spin_briefly_and_survive_a_fork(run_python, team_file,
     ("text", "expected"),
     [
         ("#  pragma  omp parallel for", True),
+        ("#pragma omp \\\n  parallel", True),
         ('_Pragma("omp for")', True),
         ("#include <omp.h>", True),
         ("#pragma omp simd\n#pragma omp  declare simd", False),
