@@ -86,8 +86,9 @@ template <class T, ConvOperand Computed> struct ConvMethods {
     const double cost = by_padding.plan(sizes, planner);
     if constexpr (has_winograd) {
       by_winograd.sizes = sizes;
-      tries_winograd =
-          options().allow_tf32 && by_winograd.tile() && by_winograd.cost(Computed) < cost;
+      // It takes more scratch memory than the others.
+      const bool is_allowed = options().allow_tf32 && options().workspace_limit > 0;
+      tries_winograd = is_allowed && by_winograd.tile() && by_winograd.cost(Computed) < cost;
       if (tries_winograd) by_winograd.plan(planner);
     }
     planner.request();
