@@ -87,7 +87,15 @@ def test_newton_s_method_has_the_derivatives_of_the_root(how):
         sg.compile([a], sg.grad(root(), a), **how)
 
 
-def test_ctrl_c_stops_an_endless_loop_and_changes_nothing(how):
+@pytest.fixture
+def ctrl_c():
+    """A shell starts its background jobs with the signal ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_ctrl_c_stops_an_endless_loop_and_changes_nothing(how, ctrl_c):
     bound, total = sg.scalar("bound"), sg.shared(np.float32(1))
     last = sg.while_loop(lambda x: x < bound, lambda x: sg.minimum(x + 1, 10), total)
     f = sg.compile([bound], last, updates={total: last}, **how)
