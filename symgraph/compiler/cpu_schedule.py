@@ -72,7 +72,7 @@ def _block_sides(kernel: Kernel, width: int) -> dict[int, Size]:
             sides |= _transposed_block(kernel, transposed[-1], last)
     # The elements in a block so far. Axes that collide lie outside it, and do not shrink it.
     taken = [minimum(side, kernel.axes[axis]) for axis, side in sides.items()]
-    volume = product(kernel.extents(kernel.reduced)) * (1 if kernel.colliding else product(taken))
+    volume = kernel.row_length * (1 if kernel.colliding else product(taken))
     for axis in reversed(kernel.kept):
         if axis not in sides:
             sides[axis] = maximum(floor_divide(_BLOCK, volume), 1)

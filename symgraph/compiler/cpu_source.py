@@ -29,7 +29,7 @@ def print_for_cpu(kernel: Kernel) -> KernelSource:
     values = _Skeleton(kernel, tasks, signature).values()
     kind = "column" if kernel.is_column else "row" if kernel.is_row else "map"
     text = render(f"cpu_{kind}.cpp", name=NAME, parameters=signature.declarations(), **values)
-    length = maximum(product(kernel.extents(kernel.reduced)), 1)  # An empty row has a result too.
+    length = maximum(kernel.row_length, 1)  # An empty row has a result too.
     grid = tasks.tasks, product(kernel.extents(kernel.kept)) * length, tasks.cost
     return KernelSource(text, list(signature.names), grid)
 
@@ -44,7 +44,7 @@ def _sharing_random_blocks(kernel: Kernel) -> Kernel:
 
 def _across_short_rows(kernel: Kernel) -> Kernel:
     """Rows that would not fill a vector are written out, so that each takes one lane."""
-    length = product(kernel.extents(kernel.reduced))
+    length = kernel.row_length
     is_short = isinstance(length, int) and 0 < length <= _LONGEST_SHORT_ROW
     if not (is_short and kernel.is_row and kernel.kept and kernel.parts is None):
         return kernel
@@ -81,7 +81,7 @@ class _Skeleton:
             "sweeps": [self._sweep(sweep, in_loop=True) for sweep in sweeps.sweeps],
             "closing": self._sweep(sweeps.closing, in_loop=has_lanes),
             "tallies": self._printer.tallies(),
-            "length": product(kernel.extents(kernel.reduced)),
+            "length": kernel.row_length,
             "width": tasks.width,
             "is_even": isinstance(length := end - begin, int) and length % tasks.width == 0,
             "vectorize": self._last not in kernel.colliding,

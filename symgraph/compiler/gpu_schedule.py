@@ -98,7 +98,7 @@ def _map(kernel: Kernel) -> Schedule:
 
 
 def _held_row(kernel: Kernel) -> Schedule | None:
-    length = product(kernel.extents(kernel.reduced))
+    length = kernel.row_length
     is_split = kernel.parts is not None and not kernel.tallies
     if is_split or not isinstance(length, int) or length == 0:
         return None

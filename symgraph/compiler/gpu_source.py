@@ -16,7 +16,6 @@ from symgraph.compiler.statement_source import (
     Signature,
 )
 from symgraph.graph import Size, dtypes
-from symgraph.graph.sizes import product
 from symgraph.loops.index import PART
 from symgraph.loops.kernel import Kernel
 from symgraph.loops.ranges import Ranges
@@ -64,7 +63,7 @@ def _nest(found: Schedule, signature: Signature, *, atomic: bool) -> dict[str, A
     is_held = found.skeleton is Skeleton.HELD_ROW
     sweeps = Sweeps(kernel, Keep.EVERYTHING if is_held else Keep.ROW_VALUES)
     parts = 1 if kernel.parts is None else kernel.parts
-    length = product(kernel.extents(kernel.reduced))
+    length = kernel.row_length
 
     # 64-bit arithmetic takes a GPU several instructions, so positions are ints wherever they fit.
     ranges = Ranges({**kernel.axes, PART.axis: parts})

@@ -64,6 +64,10 @@ class Kernel:
         return bool(self.reduced) and not self.is_column
 
     @property
+    def row_length(self) -> Size:
+        return sizes.product(self.extents(self.reduced))
+
+    @property
     def place_in_row(self) -> Size:
         along = [counter(axis) for axis in self.axes if axis in self.reduced]
         return ravel(along, self.extents(self.reduced))

@@ -9,7 +9,6 @@ import enum
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 
-from symgraph.graph.sizes import product
 from symgraph.loops.index import OWN_ROW, counter
 from symgraph.loops.instructions import (
     Buffer,
@@ -161,5 +160,5 @@ def _kept_in_cache(kernel: Kernel, store: Store) -> Store:
     """A store that only later sweeps read. Each thread uses one row of its buffer for all rows."""
     if not kernel.is_row or sum(other.buffer is store.buffer for other in kernel.stores) > 1:
         return store
-    length = product(kernel.extents(kernel.reduced))
+    length = kernel.row_length
     return replace(store, offset=counter(OWN_ROW.axis) * length + kernel.place_in_row)
