@@ -27,7 +27,7 @@ from peers import COLUMNS, OURS
 from workloads import WORKLOADS
 
 PEERS = [library for library in COLUMNS if library != OURS]
-UNSUITED = {"cuda": ["logp", "pytensor"], "cpu": ["ocr-ragged", "memory"]}
+UNSUITED = {"cuda": ["logp", "pytensor"], "cpu": ["ocr-ragged", "resnet50", "gpt", "memory"]}
 PACKAGES = ["torch", "jax", "pytensor", "numpy", "nvidia-cudnn-cu13", "nvidia-cublas"]
 # The measurements in fresh processes, each with its table and the peers that it takes by default.
 WHOLE_PROCESS = {

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import networks
 import numpy as np
 
 
@@ -19,6 +20,8 @@ class Workload:
     function: Callable[..., Any]
     params: Sequence[np.ndarray] = ()
     inputs: Sequence[np.ndarray] = ()
+    statistics: Sequence[np.ndarray] = ()  # Batch norm's. They come between those two.
+    precision: str = "tf32"
     seed: np.ndarray | None = None
     optimizer: str | None = None
     batches: Sequence[Sequence[np.ndarray]] = ()  # Fed from the host in turn, in place of `inputs`.
@@ -239,6 +242,43 @@ def recurrent(
     return Workload(function, params, [xs], torch_layer=layer, tolerance=1e-2)  # TF32 has 3 digits.
 
 
+def resnet(
+    shrink: int,
+    batch: int = 64,
+    side: int = 224,
+    blocks: Sequence[int] = (3, 4, 6, 3),
+    width: int = 64,
+    classes: int = 1000,
+) -> Workload:
+    arrays = networks.Arrays(_rng)
+    function = networks.resnet(arrays, blocks, width, classes)
+    inputs = [_normal(batch, 3, side, side), _rng.integers(classes, size=batch)]
+    return _training(
+        function,
+        arrays.params,
+        inputs,
+        arrays.statistics,
+        "bfloat16",
+        optimizer="sgd",
+        has_layers=True,
+    )
+
+
+def gpt(
+    shrink: int,
+    batch: int = 64,
+    length: int = 256,
+    blocks: int = 6,
+    width: int = 384,
+    heads: int = 6,
+    kinds: int = 128,
+) -> Workload:
+    arrays = networks.Arrays(_rng)
+    function = networks.gpt(arrays, blocks, width, heads, length, kinds)
+    inputs = list(_rng.integers(kinds, size=(2, batch, length)))
+    return _training(function, arrays.params, inputs, precision="bfloat16", optimizer="adam")
+
+
 def open_first_axis(shrink: int, family: Callable[..., Workload], **sizes: Any) -> Workload:
     workload = family(shrink, **sizes)
     return replace(workload, open_size=len((workload.inputs or workload.params)[0]))
@@ -282,6 +322,8 @@ WORKLOADS: dict[str, Callable[[int], Workload]] = {
     "lstm/gru-open": partial(
         open_first_axis, family=recurrent, layer="GRU", steps=70, batch=48, inputs=96, units=200
     ),
+    "resnet50": resnet,
+    "gpt": gpt,
 }
 
 

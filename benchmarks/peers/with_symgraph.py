@@ -16,15 +16,27 @@ def _ctc(logits: Any, labels: Any) -> Any:
     return sg.nn.ctc_loss(logits, labels, *lengths)
 
 
+def _conv(x: Any, w: Any, b: Any, padding: Any = 0, groups: int = 1, stride: int = 1) -> Any:
+    return sg.nn.conv(x, w, b, stride=stride, padding=padding, groups=groups)
+
+
+def _batch_norm(updates: dict[Any, Any], x: Any, scale: Any, bias: Any, mean: Any, var: Any) -> Any:
+    y, updates[mean], updates[var] = sg.nn.batch_norm(x, scale, bias, mean, var, training=True)
+    return y
+
+
 _CORE = "amax", "exp", "log", "scan", "split", "sqrt", "stop_gradient", "tanh", "transpose", "zeros"
-_NN = "cross_entropy", "layer_norm", "max_pool", "prelu", "relu", "sigmoid", "softplus"
+_NN = "cross_entropy", "embedding", "gelu", "layer_norm", "max_pool", "prelu", "relu", "sigmoid"
 LIB = SimpleNamespace(
     **{name: getattr(sg, name) for name in _CORE},
     **{name: getattr(sg.nn, name) for name in _NN},
-    conv=lambda x, w, b, padding=0, groups=1: sg.nn.conv(x, w, b, padding=padding, groups=groups),
+    causal_attention=lambda q, k, v: sg.nn.attention(q, k, v, causal=True),
+    conv=_conv,
     ctc=_ctc,
+    dense=lambda x, w, b: x @ w + b,
     pick=lambda x, labels: x[sg.arange(x.shape[0]), labels],
     reflect=lambda x: sg.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)], "reflect"),
+    softplus=sg.nn.softplus,
 )
 
 
@@ -45,18 +57,20 @@ class SymgraphRunner(Runner):
         workload = self.workload
         self.inputs: list[sg.Variable] = []
         self.params = list(map(sg.shared if workload.optimizer else self._input, workload.params))
-        y = workload.function(LIB, *self.params, *map(self._input, workload.inputs))
-
-        outputs, updates = y, None
+        self.statistics = list(map(sg.shared, workload.statistics))
+        updates: dict[Any, Any] = {}
+        lib = SimpleNamespace(**vars(LIB), batch_norm=partial(_batch_norm, updates))
+        inputs = map(self._input, workload.inputs)
+        outputs = y = workload.function(lib, *self.params, *self.statistics, *inputs)
         if workload.optimizer == "sgd":
-            updates = sg.optim.sgd(y, self.params, RATE, MOMENTUM)
+            updates |= sg.optim.sgd(y, self.params, RATE, MOMENTUM)
         elif workload.optimizer:
-            updates = sg.optim.adam(y, self.params, RATE, eps=EPSILON)
+            updates |= sg.optim.adam(y, self.params, RATE, eps=EPSILON)
         elif self.params:
             seed = 1.0 if workload.seed is None else self._input(workload.seed)
             outputs = [y, *sg.vjp(y, self.params, seed)]
         self.function = sg.compile(
-            self.inputs, outputs, updates=updates, device=self.device, precision="tf32"
+            self.inputs, outputs, updates=updates, device=self.device, precision=workload.precision
         )
 
     def start(self) -> Callable[[], Any]:

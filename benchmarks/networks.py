@@ -1,0 +1,110 @@
+"""ResNet-50 and a GPT, written over `lib` as the other workloads are.
+
+Each takes its arrays in the order in which `Arrays` drew them. Their sizes are parameters, so that
+small ones can be tested.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+
+class Arrays:
+    """Draws the first values of a network's parameters and running statistics."""
+
+    def __init__(self, rng: np.random.Generator) -> None:
+        self.rng = rng
+        self.params: list[np.ndarray] = []
+        self.statistics: list[np.ndarray] = []
+
+    def normal(self, deviation: float, *shape: int) -> None:
+        self.params.append(self.rng.standard_normal(shape, "float32") * deviation)
+
+    def dense(self, inputs: int, outputs: int) -> None:
+        self.normal(0.02, inputs, outputs)
+        self.normal(0.02, outputs)
+
+    def norm(self, width: int, scale: float = 1) -> None:
+        self.params += [np.full(width, scale, "float32"), np.zeros(width, "float32")]
+
+    def normed_conv(self, inputs: int, outputs: int, window: int, scale: float = 1) -> None:
+        self.normal((2 / outputs) ** 0.5 / window, outputs, inputs, window, window)
+        self.norm(outputs, scale)
+        self.statistics += [np.zeros(outputs, "float32"), np.ones(outputs, "float32")]
+
+
+def _bottlenecks(blocks: Sequence[int], width: int) -> Iterator[tuple[int, int, bool]]:
+    """Each block's inner width, its stride, and whether its shortcut is a convolution."""
+    for stage, count in enumerate(blocks):
+        for block in range(count):
+            yield width * 2**stage, 2 if stage and not block else 1, not block
+
+
+def resnet(arrays: Arrays, blocks: Sequence[int], width: int, classes: int) -> Callable[..., Any]:
+    """The loss of a ResNet of bottleneck blocks, with the strides in the 3 x 3 convolutions."""
+    layout, channels = list(_bottlenecks(blocks, width)), width
+    arrays.normed_conv(3, width, 7)
+    for inner, _, projects in layout:
+        arrays.normed_conv(channels, inner, 1)
+        arrays.normed_conv(inner, inner, 3)
+        # With branches at full scale, rounding would decide the first gradients.
+        arrays.normed_conv(inner, 4 * inner, 1, scale=0.1)
+        if projects:
+            arrays.normed_conv(channels, 4 * inner, 1)
+        channels = 4 * inner
+    arrays.dense(channels, classes)
+    count = len(arrays.params)
+
+    def function(lib: Any, *values: Any) -> Any:
+        params, (*statistics, images, labels) = list(values[:count]), values[count:]
+
+        def normed_conv(x: Any, stride: int = 1) -> Any:
+            w, scale, bias = params.pop(0), params.pop(0), params.pop(0)
+            y = lib.conv(x, w, None, padding=w.shape[2] // 2, stride=stride)
+            return lib.batch_norm(y, scale, bias, statistics.pop(0), statistics.pop(0))
+
+        h = lib.max_pool(lib.relu(normed_conv(images, 2)), (3, 3), (2, 2), 1)
+        for _, stride, projects in layout:
+            branch = normed_conv(lib.relu(normed_conv(lib.relu(normed_conv(h)), stride)))
+            h = lib.relu(branch + (normed_conv(h, stride) if projects else h))
+        return lib.cross_entropy(lib.dense(h.mean((2, 3)), *params), labels)
+
+    return function
+
+
+def gpt(
+    arrays: Arrays, blocks: int, width: int, heads: int, length: int, kinds: int
+) -> Callable[..., Any]:
+    """The loss of a transformer that predicts each next token, with its norms before the layers."""
+    arrays.normal(0.02, kinds, width)
+    arrays.normal(0.02, length, width)
+    for _ in range(blocks):
+        for inner, outer in (3 * width, width), (4 * width, 4 * width):
+            arrays.norm(width)
+            arrays.dense(width, inner)
+            arrays.dense(outer, width)
+    arrays.norm(width)
+    arrays.dense(width, kinds)
+
+    def function(lib: Any, *values: Any) -> Any:
+        table, positions, *params, tokens, labels = values
+
+        def layer(kind: Callable[..., Any], x: Any) -> Any:
+            return kind(x, params.pop(0), params.pop(0))
+
+        def attend(qkv: Any) -> Any:
+            parts = (x.reshape(-1, length, heads, width // heads) for x in lib.split(qkv, 3, 2))
+            q, k, v = (lib.transpose(x, (0, 2, 1, 3)) for x in parts)
+            return lib.transpose(lib.causal_attention(q, k, v), (0, 2, 1, 3)).reshape(
+                -1, length, width
+            )
+
+        h = lib.embedding(tokens, table) + positions
+        for _ in range(blocks):
+            for mix in attend, lib.gelu:
+                h = h + layer(lib.dense, mix(layer(lib.dense, layer(lib.layer_norm, h))))
+        logits = layer(lib.dense, layer(lib.layer_norm, h))
+        return lib.cross_entropy(logits.reshape(-1, kinds), labels.reshape(-1))
+
+    return function
