@@ -57,7 +57,7 @@ constexpr BlockStyle gradient_styles[] = {{2, 3, 2, 128}, {2, 3, 1, 128}, {2, 4,
 
 class TiledConv {
  public:
-  TiledKernels kernels;  // Null for a node whose channels are not last.
+  TiledKernels kernels;  // Null unless the node is float32 with its channels last.
 
   int style_count(const Conv& conv) const {
     if (!kernels.slide.kernel || !options().allow_tf32 || options().kernels == Kernels::library)

@@ -5,6 +5,9 @@
 
 #include "conv.h"
 #include "cuda_loops.h"
+#include "reduce.h"
+
+using Total = sg::scalar::Accumulator<DTYPE_OUTPUT_0>::Type;
 
 // A thread per cell of the output. Padding is multiplied like any zero, as in a matrix product.
 __global__ void conv_output(sg::nn::ConvShape shape, const DTYPE_OUTPUT_0* image,
@@ -17,7 +20,7 @@ __global__ void conv_output(sg::nn::ConvShape shape, const DTYPE_OUTPUT_0* image
     const Point<int64_t> at = out.locate(index);
     const int64_t sample = index / out.item_size();
     const int64_t first_channel = at.plane / shape.filters * shape.channels;
-    DTYPE_OUTPUT_0 sum = 0;
+    Total sum = 0;
     for (int64_t i = 0; i < depth.window; i++)
       for (int64_t j = 0; j < height.window; j++)
         for (int64_t k = 0; k < width.window; k++) {
@@ -25,7 +28,7 @@ __global__ void conv_output(sg::nn::ConvShape shape, const DTYPE_OUTPUT_0* image
           const bool is_inside = in.cells.holds(z, y, x);
           for (int64_t c = 0; c < shape.channels; c++)
             sum += filter[taps.offset(at.plane, c, i, j, k)] *
-                   (is_inside ? image[in.offset(sample, first_channel + c, z, y, x)] : 0);
+                   (is_inside ? Total(image[in.offset(sample, first_channel + c, z, y, x)]) : 0);
         }
     output[index] = sum;
   }
@@ -49,7 +52,7 @@ __global__ void conv_image(sg::nn::ConvShape shape, const DTYPE_OUTPUT_0* output
     const Point<int64_t> at = in.locate(index);
     const int64_t sample = index / in.item_size(), channel = at.plane % shape.channels;
     const int64_t first_filter = at.plane / shape.channels * shape.filters;
-    DTYPE_OUTPUT_0 sum = 0;
+    Total sum = 0;
     for (int64_t i = 0; i < depth.window; i++)
       for (int64_t j = 0; j < height.window; j++)
         for (int64_t k = 0; k < width.window; k++) {
@@ -68,7 +71,7 @@ __global__ void conv_image(sg::nn::ConvShape shape, const DTYPE_OUTPUT_0* output
 __global__ void conv_filter(sg::nn::ConvShape shape, const DTYPE_OUTPUT_0* image,
                             const DTYPE_OUTPUT_0* output, DTYPE_OUTPUT_0* filter) {
   using namespace sg::nn;
-  __shared__ DTYPE_OUTPUT_0 warp_sums[warp_lanes];
+  __shared__ Total warp_sums[warp_lanes];
   const auto& [depth, height, width] = shape.geometry.axes;
   const ConvLayout in = shape.image(), taps = shape.filter(), out = shape.output();
   const int64_t count = out.planes * taps.item_size(), terms = shape.samples * out.cells.volume();
@@ -76,13 +79,13 @@ __global__ void conv_filter(sg::nn::ConvShape shape, const DTYPE_OUTPUT_0* image
     const Point<int64_t> tap = taps.locate(index);
     const int64_t f = index / taps.item_size();
     const int64_t channel = f / shape.filters * shape.channels + tap.plane;
-    DTYPE_OUTPUT_0 sum = 0;
+    Total sum = 0;
     for (int64_t term = threadIdx.x; term < terms; term += blockDim.x) {
       const Point<int64_t> at = out.cells.locate(term);
       const int64_t sample = at.plane, z = depth.cell(at.z, tap.z), y = height.cell(at.y, tap.y);
       const int64_t x = width.cell(at.x, tap.x);
       sum += output[out.offset(sample, f, at.z, at.y, at.x)] *
-             (in.cells.holds(z, y, x) ? image[in.offset(sample, channel, z, y, x)] : 0);
+             (in.cells.holds(z, y, x) ? Total(image[in.offset(sample, channel, z, y, x)]) : 0);
     }
     sum = warp_sum(sum);
     if (lane_index() == 0) warp_sums[threadIdx.x / warp_lanes] = sum;
@@ -105,7 +108,18 @@ __global__ void conv_reframe(sg::nn::Geometry frames, int64_t samples, int64_t p
     const Point<int64_t> at = out.locate(index);
     const int64_t sample = index / out.item_size();
     const int64_t z = depth.cell(at.z), y = height.cell(at.y), x = width.cell(at.x);
-    to[index] = in.cells.holds(z, y, x) ? from[in.offset(sample, at.plane, z, y, x)] : 0;
+    to[index] =
+        in.cells.holds(z, y, x) ? from[in.offset(sample, at.plane, z, y, x)] : DTYPE_OUTPUT_0(0);
+  }
+}
+
+// Adds the `part` of the filter's gradient that some samples give to `totals`, which may be wider,
+// and replaces it by the total so far.
+__global__ void conv_accumulate(int64_t count, bool is_first, DTYPE_OUTPUT_0* part, void* totals) {
+  using namespace sg::nn;
+  for (int64_t index = thread_index(); index < count; index += thread_count()) {
+    Total& total = static_cast<Total*>(totals)[index];
+    part[index] = total = (is_first ? 0 : total) + part[index];
   }
 }
 
@@ -117,6 +131,7 @@ namespace sg::nn {
 template <class T> struct ConvKernels {
   Launcher<void(ConvShape, const T*, const T*, T*)> output, image, filter;
   Launcher<void(Geometry, int64_t, int64_t, bool, const T*, T*)> reframe;
+  Launcher<void(int64_t, bool, T*, void*)> accumulate;
 };
 
 template <class T> int convolve_directly(const Conv& conv, const ConvKernels<T>& kernels) {

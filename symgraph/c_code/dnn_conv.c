@@ -24,9 +24,13 @@ struct ConvAlgorithm {
 struct CudnnConv {
   Geometry geometry;    // As cuDNN sees it.
   size_t framed_bytes;  // If not 0, cuDNN works on an image in the workspace, padding included.
+  size_t total_bytes;   // For adding up the filter's gradient, if it takes several calls.
   int64_t samples;      // In one call.
   ConvAlgorithm algorithms[2];  // For such a call, and for a shorter last one.
 };
+
+// The type of sums, and of the factors that cuDNN takes.
+template <class T> using Widened = decltype(T() + 0.0f);
 
 struct ConvPlan {
   enum { direct, by_cudnn, in_tiles } method;
@@ -72,11 +76,11 @@ inline int describe(const ConvDescriptors& descriptors, cudnnDataType_t type, co
   const AxisValues dilation = along(&Axis::dilation);
   SG_CHECK(cudnnSetConvolutionNdDescriptor(descriptors.conv, padding.rank, padding.values,
                                            stride.values, dilation.values, CUDNN_CROSS_CORRELATION,
-                                           type));
+                                           type == CUDNN_DATA_DOUBLE ? type : CUDNN_DATA_FLOAT));
   SG_CHECK(cudnnSetConvolutionGroupCount(descriptors.conv, shape.groups));
   const bool forbids_tf32 = type == CUDNN_DATA_FLOAT && !options().allow_tf32;
-  SG_CHECK(cudnnSetConvolutionMathType(descriptors.conv,
-                                       forbids_tf32 ? CUDNN_FMA_MATH : CUDNN_DEFAULT_MATH));
+  const auto math = type == CUDNN_DATA_BFLOAT16 ? CUDNN_TENSOR_OP_MATH : CUDNN_DEFAULT_MATH;
+  SG_CHECK(cudnnSetConvolutionMathType(descriptors.conv, forbids_tf32 ? CUDNN_FMA_MATH : math));
   return 0;
 }
 
@@ -182,15 +186,17 @@ template <class T> Preparation plan_for_cudnn(const Conv& conv, const ConvDescri
   const int64_t output_size = filters * plan.geometry.out().volume();
   plan.samples = least(conv.shape.samples, items_per_call(greatest(image_size, output_size)));
   if (is_framed) plan.framed_bytes = ceil_ratio(plan.samples * image_size * sizeof(T), 256) * 256;
-  if (plan.samples == 0 || plan.framed_bytes > options().workspace_limit)
-    return Preparation::unsuited;
+  if (conv.computed == ConvOperand::filter && plan.samples < conv.shape.samples)
+    plan.total_bytes = ceil_ratio(conv.filter.size() * sizeof(Widened<T>), 256) * 256;
+  const size_t own_bytes = plan.framed_bytes + plan.total_bytes;
+  if (plan.samples == 0 || own_bytes > options().workspace_limit) return Preparation::unsuited;
 
   const cudnnHandle_t handle = cudnn();
   if (!handle) return Preparation::failed;
   const auto choose = conv.computed == ConvOperand::output  ? choose_algorithm<OutputPass>
                       : conv.computed == ConvOperand::image ? choose_algorithm<ImagePass>
                                                             : choose_algorithm<FilterPass>;
-  const size_t limit = options().workspace_limit - plan.framed_bytes;
+  const size_t limit = options().workspace_limit - own_bytes;
   const int64_t samples[] = {plan.samples, conv.shape.samples % plan.samples};
   for (int call = 0; call < 2 && samples[call]; call++) {
     if (describe(descriptors, cudnn_type<T>, conv, plan.geometry, samples[call]))
@@ -198,8 +204,8 @@ template <class T> Preparation plan_for_cudnn(const Conv& conv, const ConvDescri
     if (!choose(handle, descriptors, limit, place, plan.algorithms[call]))
       return Preparation::unsuited;
   }
-  request_workspace(plan.framed_bytes + greatest(plan.algorithms[0].workspace_bytes,
-                                                 plan.algorithms[1].workspace_bytes));
+  request_workspace(
+      own_bytes + greatest(plan.algorithms[0].workspace_bytes, plan.algorithms[1].workspace_bytes));
   return Preparation::ready;
 }
 
@@ -230,12 +236,10 @@ int plan_conv(const Conv& conv, const ConvDescriptors& descriptors, ConvPlan& pl
   return result == Preparation::failed;
 }
 
-// One call. The filter's gradient adds to what is there if `continues`.
 template <class T> cudnnStatus_t call_conv(cudnnHandle_t handle, ConvOperand computed,
                                            const ConvDescriptors& d, ConvAlgorithm algorithm,
-                                           void* scratch, T* image, T* filter, T* output,
-                                           bool continues) {
-  const T one = 1, zero = 0;
+                                           void* scratch, T* image, T* filter, T* output) {
+  const Widened<T> one = 1, zero = 0;
   const size_t bytes = algorithm.workspace_bytes;
   if (bytes == 0) scratch = nullptr;
   if (computed == ConvOperand::output)
@@ -248,7 +252,7 @@ template <class T> cudnnStatus_t call_conv(cudnnHandle_t handle, ConvOperand com
                                         &zero, d.image, image);
   return cudnnConvolutionBackwardFilter(handle, &one, d.image, image, d.output, output, d.conv,
                                         FilterPass::Algorithm(algorithm.number), scratch, bytes,
-                                        continues ? &one : &zero, d.filter, filter);
+                                        &zero, d.filter, filter);
 }
 
 template <class T> int convolve_by_cudnn(const Conv& conv, const ConvDescriptors& descriptors,
@@ -258,7 +262,9 @@ template <class T> int convolve_by_cudnn(const Conv& conv, const ConvDescriptors
   const bool writes_image = conv.computed == ConvOperand::image;
   const Geometry frames = frames_between(conv.shape.geometry, plan.geometry, !writes_image);
   T* const framed = plan.framed_bytes ? static_cast<T*>(workspace()) : nullptr;
-  void* const scratch = static_cast<char*>(workspace()) + plan.framed_bytes;
+  char* const totals = static_cast<char*>(workspace()) + plan.framed_bytes;
+  void* const scratch = totals + plan.total_bytes;
+  const int64_t weights = conv.filter.size();
 
   for (int64_t first = 0; first < conv.shape.samples; first += plan.samples) {
     const int64_t samples = least(plan.samples, conv.shape.samples - first);
@@ -273,11 +279,14 @@ template <class T> int convolve_by_cudnn(const Conv& conv, const ConvDescriptors
     if (framed && !writes_image && reframe(image, framed)) return 1;
     const cudnnStatus_t status =
         call_conv(handle, conv.computed, descriptors, plan.algorithms[samples < plan.samples],
-                  scratch, framed ? framed : image, conv.filter.as<T>(), output, first > 0);
+                  scratch, framed ? framed : image, conv.filter.as<T>(), output);
     // Support also depends on the alignment of the arrays, which a plan does not know.
     if (is_unsupported(status)) return convolve_directly(conv, kernels);
     if (check(status, "cuDNN's convolution")) return 1;
     if (framed && writes_image && reframe(framed, image)) return 1;
+    if (plan.total_bytes &&
+        kernels.accumulate(grid_for(weights), weights, first == 0, conv.filter.as<T>(), totals))
+      return 1;
   }
   return 0;
 }
@@ -314,7 +323,8 @@ int APPLY_SPECIFIC(conv)(const sg::Array& first, const sg::Array& second, const 
                          const PARAMS_TYPE* params) {
   return sg::nn::convolve<DTYPE_OUTPUT_0>(
       {first, second, result, params, SIZES}, APPLY_SPECIFIC(descriptors)(), PLAN->conv,
-      {KERNEL(conv_output), KERNEL(conv_image), KERNEL(conv_filter), KERNEL(conv_reframe)});
+      {KERNEL(conv_output), KERNEL(conv_image), KERNEL(conv_filter), KERNEL(conv_reframe),
+       KERNEL(conv_accumulate)});
 }
 
 #section init_code_struct

@@ -12,6 +12,7 @@ template <> inline constexpr bool cudnn_takes<double> = true;
 
 template <class T> constexpr cudnnDataType_t cudnn_type =
     sizeof(T) == 8 ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT;
+template <> inline constexpr cudnnDataType_t cudnn_type<bfloat16> = CUDNN_DATA_BFLOAT16;
 
 // Some of cuDNN's kernels put samples or channels on a grid axis that ends at 65,535.
 constexpr int64_t cudnn_most_planes = 1 << 15;

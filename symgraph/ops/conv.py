@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from symgraph.graph import Check, Gradients, TensorType, Variables
+from symgraph.graph import Check, Gradients, TensorType, Variables, dtypes
 from symgraph.graph.records import record
 from symgraph.graph.types import size_values
 from symgraph.ops.c_op import C_CODE, COp, Paths
@@ -37,7 +37,8 @@ class Conv(COp):
     padding after.
 
     With `channels_last`, all three arrays have their axis 1 moved to the end. Only the compiler
-    sets it, on a GPU, once gradients are written out and sizes are checked.
+    sets it, on a GPU, once gradients are written out and sizes are checked. So too with arrays of
+    bfloat16, whose products are added in float32.
     """
 
     computed: ConvOperand
@@ -124,8 +125,9 @@ class Conv(COp):
 
     def reference(self, first: np.ndarray, second: np.ndarray, *sizes: np.ndarray) -> np.ndarray:
         padding = [int(size) for size in sizes[: self.rank]]
-        result = np.zeros([int(size) for size in sizes[self.rank :]], first.dtype)
-        arrays = self._arranged(first, second, result)
+        wide = dtypes.widened(first.dtype)
+        result = np.zeros([int(size) for size in sizes[self.rank :]], wide)
+        arrays = self._arranged(np.asarray(first, wide), np.asarray(second, wide), result)
         image, filter_, output = (array.transpose(self._axes) for array in arrays)
         spans = [
             (count - 1) * s + 1 for count, s in zip(output.shape[2:], self.stride, strict=True)
@@ -153,7 +155,7 @@ class Conv(COp):
         if self.computed is ConvOperand.IMAGE:
             inside = zip(padding, image.shape[2:], strict=True)
             image[...] = _cut(padded, [slice(before, before + size) for before, size in inside])
-        return result
+        return result.astype(first.dtype, copy=False)
 
     def _grouped(self, array: np.ndarray, axis: int) -> np.ndarray:
         """A view with `axis` split into the groups and their members."""

@@ -9,12 +9,8 @@ from numpy.testing import assert_array_equal
 from torch.nn import functional
 
 import symgraph as sg
+from symgraph.graph import dtypes
 from symgraph.ops.conv import Conv, ConvOperand
-
-
-def channels_last(tensor):
-    return np.ascontiguousarray(np.moveaxis(tensor.detach().numpy(), 1, -1), "float32")
-
 
 STYLES = {ConvOperand.IMAGE: 8, ConvOperand.FILTER: 6, ConvOperand.OUTPUT: 8}
 
@@ -35,13 +31,13 @@ class InOneStyle(Conv):
 class Passes:
     """The three passes of one convolution, with open sizes."""
 
-    def __init__(self, padding, stride=1, dilation=1, groups=1):
-        self.padding, self.groups = padding, groups
+    def __init__(self, padding, stride=1, dilation=1, groups=1, dtype="float32"):
+        self.padding, self.groups, self.dtype = padding, groups, dtypes.as_dtype(dtype)
         rank = len(padding)
         self.stride, self.dilation = (
             value if isinstance(value, tuple) else (value,) * rank for value in (stride, dilation)
         )
-        self.inputs = [sg.tensor(None, [None] * (rank + 2)) for _ in ConvOperand]
+        self.inputs = [sg.tensor(None, [None] * (rank + 2), dtype) for _ in ConvOperand]
         self.outputs = [self._computed(Conv, operand) for operand in ConvOperand]
 
     def in_every_style(self, must_suit):
@@ -61,6 +57,9 @@ class Passes:
 
         def drawn(*shape):
             return torch.tensor(rng.integers(-3, 4, shape), dtype=torch.float64, requires_grad=True)
+
+        def channels_last(tensor):
+            return np.ascontiguousarray(np.moveaxis(tensor.detach().numpy(), 1, -1), self.dtype)
 
         x = drawn(samples, channels * self.groups, *image)
         w = drawn(filters * self.groups, channels, *window)
@@ -95,6 +94,7 @@ def compile_passes(request):
         {"padding": [(1, 1), (1, 1)]},
         {"padding": [(0, 3), (2, 1)], "dilation": (1, 2), "groups": 2},
         {"padding": [(1, 0), (1, 1), (0, 2)], "stride": (1, 2, 1), "groups": 3},
+        {"padding": [(1, 1), (2, 1)], "stride": (1, 2), "dtype": "bfloat16"},
     ],
     ids=str,
 )
@@ -105,6 +105,15 @@ def test_random_shapes_agree_with_torch(compile_passes, options):
         window = rng.integers(1, 4, rank).tolist()
         image = rng.integers(5, 9, rank).tolist()
         assert_right(function, passes.case(rng, 3, channels, filters, image, window))
+
+
+def test_the_parts_of_a_split_batch_are_added_in_float32(gpu):
+    """One call takes 2^15 samples. In bfloat16, 256 + 1 is 256."""
+    passes = Passes([(0, 0)], dtype="bfloat16")
+    x = np.zeros((3 * 2**15, 1, 1), passes.dtype)
+    x[:: 2**15, 0, 0] = 256, 1, 1
+    function = sg.compile(passes.inputs, passes.outputs[ConvOperand.FILTER], device=gpu)
+    assert np.asarray(function(x, x[:1], np.ones_like(x))).tolist() == [[[258]]]
 
 
 @pytest.fixture(scope="module")
@@ -173,6 +182,7 @@ def test_tf32_rounds_to_nearest(padded_styles):
         assert abs(np.mean(np.asarray(actual) / expected[operand], dtype=float) - 1) < 5e-5
 
 
-def test_builds_for_cuda(build_for_cuda):
-    passes = Passes([(1, 1), (1, 1)])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_builds_for_cuda(build_for_cuda, dtype):
+    passes = Passes([(1, 1), (1, 1)], dtype=dtype)
     build_for_cuda(passes.inputs, passes.outputs, precision="tf32")

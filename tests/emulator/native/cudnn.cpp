@@ -1,4 +1,4 @@
-// cuDNN's legacy convolution and pooling of floats and doubles, by their definitions.
+// cuDNN's legacy convolution and pooling by their definitions.
 #include <cudnn.h>
 
 #include <algorithm>
@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "emulator.h"
+#include "symgraph_common.h"
 
 using Axes = std::array<int64_t, 3>;  // Images of two axes get a third in front.
 
@@ -49,6 +50,7 @@ Axes axes(int rank, const int* values, int otherwise) {
 }
 
 double number_at(const Tensor& tensor, const void* data, int64_t offset = 0) {
+  if (tensor.type == CUDNN_DATA_BFLOAT16) return ((sg::bfloat16*)data)[offset];
   return tensor.type == CUDNN_DATA_DOUBLE ? ((double*)data)[offset] : ((float*)data)[offset];
 }
 
@@ -76,13 +78,15 @@ Values load(const Tensor& tensor, const void* data) {
 // Queues `data = alpha * compute() + beta * data`.
 cudnnStatus_t blend(cudnnHandle_t handle, const void* alpha, const void* beta, Tensor tensor,
                     void* data, std::function<Values()> compute) {
-  const double of_new = number_at(tensor, alpha), of_old = number_at(tensor, beta);
+  const Tensor factor = {tensor.type == CUDNN_DATA_DOUBLE ? tensor.type : CUDNN_DATA_FLOAT};
+  const double of_new = number_at(factor, alpha), of_old = number_at(factor, beta);
   emulator::enqueue(handle->stream, [=] {
     const Values values = compute();
     auto next = values.begin();
     for_each_offset(tensor, [&](int64_t at) {
       const double value = of_new * *next++ + (of_old ? of_old * number_at(tensor, data, at) : 0);
       if (tensor.type == CUDNN_DATA_DOUBLE) ((double*)data)[at] = value;
+      else if (tensor.type == CUDNN_DATA_BFLOAT16) ((sg::bfloat16*)data)[at] = value;
       else ((float*)data)[at] = value;
     });
     return cudaSuccess;
@@ -264,7 +268,8 @@ cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
 cudnnStatus_t cudnnSetTensorNdDescriptor(Tensor* tensor, cudnnDataType_t type, int rank,
                                          const int* sizes, const int* strides) {
   if (*std::min_element(sizes, sizes + rank) < 1) return CUDNN_STATUS_BAD_PARAM;
-  if (rank < 3 || rank > 5 || type > CUDNN_DATA_DOUBLE) return CUDNN_STATUS_NOT_SUPPORTED;
+  if (rank < 3 || rank > 5 || (type > CUDNN_DATA_DOUBLE && type != CUDNN_DATA_BFLOAT16))
+    return CUDNN_STATUS_NOT_SUPPORTED;
   *tensor = {type,
              sizes[0],
              sizes[1],
