@@ -39,6 +39,7 @@ __all__ = [
     "jacobian",
     "jvp",
     "load",
+    "load_weights",
     "match",
     "matrix",
     "newaxis",
@@ -72,6 +73,7 @@ _LATER = {
     "data": "data",
     "draw": "inspection",
     "load": "storage",
+    "load_weights": "storage",
     "match": "rewrites.users",
     "pprint": "inspection",
     "rewrite": "rewrites.users",
@@ -88,7 +90,7 @@ if _typing.TYPE_CHECKING:
     from symgraph.runtime.device_array import DeviceArray
     from symgraph.runtime.function import Function, compile
     from symgraph.runtime.streams import Stream
-    from symgraph.storage import load, save
+    from symgraph.storage import load, load_weights, save
 else:
 
     def __getattr__(name):

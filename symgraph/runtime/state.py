@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
@@ -165,18 +165,28 @@ def get_value(variable: Shared) -> np.ndarray:
         return np.array(variable.storage)
 
 
-def set_value(variable: Shared, value: Any) -> None:
+def as_value_of(variable: Shared, value: Any) -> np.ndarray:
     array = host_array(value, variable.dtype)
     require_shape(array.shape, variable.type.shape)
+    return array
+
+
+def set_values(arrays: Mapping[Shared, np.ndarray]) -> None:
+    """Store results of `as_value_of`, so that no call sees only some of them."""
     with STATE.writing():
-        STATE.require_unused([variable])
-        storage = variable.storage
-        if storage.shape != array.shape:
-            STATE.replace(variable, array.copy())
-        elif isinstance(storage, DeviceArray):  # In place, so that captured graphs stay valid.
-            storage._assign(array)
-        else:
-            storage[...] = array
+        STATE.require_unused(arrays)
+        for variable, array in arrays.items():
+            storage = variable.storage
+            if storage.shape != array.shape:
+                STATE.replace(variable, array.copy())
+            elif isinstance(storage, DeviceArray):  # In place, so that captured graphs stay valid.
+                storage._assign(array)
+            else:
+                storage[...] = array
+
+
+def set_value(variable: Shared, value: Any) -> None:
+    set_values({variable: as_value_of(variable, value)})
 
 
 METHODS["get_value"] = get_value

@@ -53,34 +53,58 @@ def write(file: BinaryIO, graph: str, arrays: Mapping[str, Any]) -> None:
 
 def read(file: BinaryIO) -> tuple[int, str, dict[str, np.ndarray]]:
     """The version, the graph and the arrays. No more is allocated than the file holds."""
+    front, metadata, entries = _read_header(file)
+    if metadata.get("format") != "symgraph":
+        raise ValueError("it was not written by symgraph and has no graph; use load_weights")
+    version = versions.readable_version(metadata["version"])
+    arrays = _read_arrays(file, entries)
+    _require_checksum(front, arrays)
+    return version, metadata["graph"], arrays
+
+
+def read_arrays(file: BinaryIO) -> dict[str, np.ndarray]:
+    """The arrays of any safetensors file. Only ours have a checksum."""
+    front, metadata, entries = _read_header(file)
+    arrays = _read_arrays(file, entries)
+    if metadata.get("format") == "symgraph":
+        _require_checksum(front, arrays)
+    return arrays
+
+
+def _read_header(file: BinaryIO) -> tuple[bytearray, dict[str, Any], dict[str, Any]]:
+    """All bytes before the arrays, the metadata, and an entry for each array."""
     front = bytearray(file.read(9))
     if front[8:] != b"{":
         raise ValueError("it is not a safetensors file")
     length = int.from_bytes(front[:8], "little")
     limits.require(length, limits.HEADER_BYTES, "bytes in its header")
-    if (data_bytes := os.fstat(file.fileno()).st_size - 8 - length) < 0:
+    if os.fstat(file.fileno()).st_size < 8 + length:
         raise ValueError("it is truncated")
     front += file.read(max(length - 1, 0))
     try:
         header = limits.parsed(bytes(front[8:]))
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
         raise ValueError(f"its header is damaged: {error}") from None
-    metadata = header.pop(METADATA, None) or {}
-    if metadata.get("format") != "symgraph":
-        raise ValueError("it was not written by symgraph; other safetensors files have no graph")
-    version = versions.readable_version(metadata["version"])
+    return front, header.pop(METADATA, None) or {}, header
 
-    stated, front[_CHECKSUM] = front[_CHECKSUM], _BLANK.encode()
-    checksum, arrays = hashlib.sha256(front), {}
-    for name, dtype, shape, size in _layout(header, data_bytes):
+
+def _read_arrays(file: BinaryIO, entries: dict[str, Any]) -> dict[str, np.ndarray]:
+    arrays, data_bytes = {}, os.fstat(file.fileno()).st_size - file.tell()
+    for name, dtype, shape, size in _layout(entries, data_bytes):
         data = np.empty(size, np.uint8)
         if file.readinto(data) != size:  # type: ignore[attr-defined]
             raise ValueError("it is truncated")
-        checksum.update(data.data)
         arrays[name] = from_bytes(data, dtype, shape)
+    return arrays
+
+
+def _require_checksum(front: bytearray, arrays: dict[str, np.ndarray]) -> None:
+    stated, front[_CHECKSUM] = front[_CHECKSUM], _BLANK.encode()
+    checksum = hashlib.sha256(front)
+    for array in arrays.values():
+        checksum.update(to_bytes(array))
     if checksum.hexdigest().encode() != stated:
         raise ValueError("it is damaged: its checksum does not match")
-    return version, metadata["graph"], arrays
 
 
 def _layout(header: dict[str, Any], data_bytes: int) -> list[tuple[str, np.dtype, list[int], int]]:
@@ -88,6 +112,8 @@ def _layout(header: dict[str, Any], data_bytes: int) -> list[tuple[str, np.dtype
     limits.require(len(header), limits.OBJECTS, "objects")
     layout, end = [], 0
     for name, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
+        if entry["dtype"] not in _NAMES:
+            raise ValueError(f"{name!r} has the dtype {entry['dtype']!r:.20}, which graphs lack")
         dtype, shape = dtype_named(_NAMES[entry["dtype"]]), entry["shape"]
         if len(shape) > 64 or not all(type(size) is int and size >= 0 for size in shape):
             raise ValueError(f"the shape of {name!r} is damaged")
