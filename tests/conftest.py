@@ -22,7 +22,13 @@ from tests import emulator
 
 
 def pytest_addoption(parser):
-    parser.addoption("--require", choices=["cuda-libraries", "gpu"], help="fail, not skip, without")
+    parser.addoption(
+        "--require",
+        action="append",
+        default=[],
+        choices=["cuda-libraries", "downloads", "gpu"],
+        help="fail, not skip, without",
+    )
     parser.addoption("--emulate-gpu", action="store_true", help="run the cuda tests on the CPU")
 
 
@@ -36,7 +42,7 @@ def _lacking(probe):
 
 def _skip_or_fail(config, reason, required_by):
     if reason:
-        (pytest.fail if config.getoption("require") in required_by else pytest.skip)(reason)
+        (pytest.fail if {*config.getoption("require")} & {*required_by} else pytest.skip)(reason)
 
 
 def pytest_configure(config):
@@ -65,6 +71,21 @@ def gpu(pytestconfig):
 @pytest.fixture(scope="session")
 def emulator_headers(pytestconfig):
     _skip_or_fail(pytestconfig, _lacking(emulator.nvidia_headers), ["cuda-libraries"])
+
+
+@pytest.fixture(scope="session")
+def download(pytestconfig):
+    """Gives the path of a model's file from Hugging Face."""
+
+    def path_of(model, filename):
+        from huggingface_hub import hf_hub_download
+
+        try:
+            return hf_hub_download(model, filename)
+        except OSError as error:
+            _skip_or_fail(pytestconfig, f"cannot download {model}: {error}", ["downloads"])
+
+    return path_of
 
 
 @pytest.fixture(scope="session", params=["cpu", "cuda"])
