@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from symgraph.autodiff import Gradient, expand_gradients
+from symgraph.compiler.attention import specialize_attention
 from symgraph.compiler.bind_sizes import bind_added_sizes, bind_sizes
 from symgraph.compiler.bundle import bundle_maps
 from symgraph.compiler.cells import with_cells_fused
@@ -76,6 +77,7 @@ def optimized(graph: FunctionGraph, options: Options) -> FunctionGraph:
 
 def scheduled(graph: FunctionGraph, options: Options, target: Target) -> Program:
     graph = optimized(graph, options)
+    graph = _after("specialize attention", specialize_attention(graph, options, target))
     graph = _after("specialize CTC", specialize_ctc(graph, options, target))
     rules = [*active_rules([Phase.CANONICALIZE], options.disable), DECOMPOSE]
     graph = _after("decompose", graph.with_roots(rewrite(graph.roots, rules)))

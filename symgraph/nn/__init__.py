@@ -1,6 +1,7 @@
 """Layers and losses. Images are `(N, C, ...)`, with one to three spatial axes."""
 
 from symgraph.nn.activations import elu, gelu, leaky_relu, prelu, silu
+from symgraph.nn.attention import attention
 from symgraph.nn.conv import conv, conv_transpose
 from symgraph.nn.ctc import ctc_greedy_decode, ctc_loss
 from symgraph.nn.dropout import dropout
@@ -15,6 +16,7 @@ from symgraph.ops.segments import segment_sum
 from symgraph.ops.softmax import log_softmax, logsumexp, softmax
 
 __all__ = [
+    "attention",
     "avg_pool",
     "batch_norm",
     "binary_cross_entropy_with_logits",

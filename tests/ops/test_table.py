@@ -30,7 +30,7 @@ NAMES = {name for f in TABLE.values() for e in f.expressions for name in parsed(
 
 def test_every_public_op_is_in_the_table():
     with_tests_of_their_own = ("conv", "pool", "ctc", "upsample", "embedding", "svm", "_norm")
-    with_tests_of_their_own += ("dropout",)
+    with_tests_of_their_own += ("dropout", "attention")
     layers = {n for n in sg.nn.__all__ if not any(part in n for part in with_tests_of_their_own)}
     assert {*sg.ops.__all__, *layers} - NAMES == set()
 

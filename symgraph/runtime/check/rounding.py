@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symgraph.graph import Node, dtypes
+from symgraph.ops.attention import Attending
 from symgraph.ops.c_op import COp
 from symgraph.ops.cast import Cast
 from symgraph.ops.conv import Conv
@@ -30,7 +31,8 @@ _ULPS = 16  # The noise of one op in the first trial.
 _TF32 = 2.0**-10
 _MARGIN = 3
 _RARE = 50  # For so many elements that noise explains, one may need a chance that no trial had.
-_COMBINING = (COp, Normalizing, Product, Scatter, Sum)  # Each result rounds many terms.
+# Each of their results rounds many terms.
+_COMBINING = (Attending, COp, Normalizing, Product, Scatter, Sum)
 _EXACT = {
     *("absolute", "fabs", "negative", "positive", "copysign", "sign", "heaviside", "where"),
     *("maximum", "minimum", "fmax", "fmin", "relu", "floor", "ceil", "trunc", "rint"),
@@ -73,7 +75,7 @@ class Noise:
     def _combined(self, visit: Visit) -> Arrays:
         node, op = visit.node, visit.node.op
         growth = max(1, math.sqrt(max((x.size for x in visit.inputs), default=1)) / 16)
-        is_tf32 = self._is_tf32 and (isinstance(op, (MatMul, Conv)) or is_users_c_op(op))
+        is_tf32 = self._is_tf32 and (isinstance(op, (Attending, Conv, MatMul)) or is_users_c_op(op))
 
         def amount(dtype: np.dtype) -> float:
             least = _TF32 if is_tf32 and dtype == dtypes.FLOAT32 else _rounding(dtype)
@@ -81,7 +83,7 @@ class Noise:
 
         outputs = visit.compute([self._shaken(node, x, amount) for x in visit.inputs])
         # Their algorithms subtract, so a small result has the error of a typical one.
-        cancels = isinstance(op, (Conv, CtcLoss)) or is_users_c_op(op)
+        cancels = isinstance(op, (Attending, Conv, CtcLoss)) or is_users_c_op(op)
         return [self._shaken(node, y, amount, _typical(y) if cancels else 0) for y in outputs]
 
     def _shaken(
