@@ -21,6 +21,12 @@ inline cublasLtHandle_t handle() {
   }));
 }
 
+// How cuBLASLt names an element type, and the type that it adds and scales in.
+template <class T> constexpr cudaDataType_t data_type = sizeof(T) == 8 ? CUDA_R_64F : CUDA_R_32F;
+template <> constexpr cudaDataType_t data_type<sg::float16> = CUDA_R_16F;
+template <> constexpr cudaDataType_t data_type<sg::bfloat16> = CUDA_R_16BF;
+template <class T> using Scale = decltype(T() * 1.0f);
+
 struct Plan {
   cublasLtMatmulDesc_t product;
   cublasLtMatrixLayout_t layouts[3];  // Of a, b and c.
@@ -30,16 +36,16 @@ struct Plan {
   int64_t batch;       // 0 if there is nothing to multiply.
   int32_t chunk;       // How many matrices one call takes.
 
-  int init(const sg::Array& a, const sg::Array& b, const sg::Array& c, bool is_double,
-           bool transpose_a, bool transpose_b) {
+  template <class T> int init(const sg::Array& a, const sg::Array& b, const sg::Array& c,
+                              bool transpose_a, bool transpose_b) {
     if (a.size() == 0 || b.size() == 0) return 0;
     batch = c.size() / (c.shape[c.rank - 2] * c.shape[c.rank - 1]);
     chunk = batch < 65535 ? batch : 65535;  // Its kernels count the batch along a grid's z axis.
 
-    const cudaDataType_t type = is_double ? CUDA_R_64F : CUDA_R_32F;
-    const auto single =
-        sg::options().allow_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
-    SG_CHECK(cublasLtMatmulDescCreate(&product, is_double ? CUBLAS_COMPUTE_64F : single, type));
+    const bool is_tf32 = sizeof(T) == 4 && sg::options().allow_tf32;
+    const auto single = is_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+    SG_CHECK(cublasLtMatmulDescCreate(&product, sizeof(T) == 8 ? CUBLAS_COMPUTE_64F : single,
+                                      data_type<Scale<T>>));
     const cublasOperation_t first = transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N;
     const cublasOperation_t second = transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N;
     SG_CHECK(cublasLtMatmulDescSetAttribute(product, CUBLASLT_MATMUL_DESC_TRANSA, &first, 4));
@@ -50,11 +56,16 @@ struct Plan {
     SG_CHECK(cublasLtMatmulPreferenceSetAttribute(preference,
                                                   CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
                                                   limit < plenty ? &limit : &plenty, 8));
+    if (sizeof(T) == 2) {  // The parts of a long sum would otherwise be rounded one by one.
+      const uint32_t schemes = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
+      SG_CHECK(cublasLtMatmulPreferenceSetAttribute(
+          preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &schemes, 4));
+    }
 
     const sg::Array* arrays[] = {&a, &b, &c};
     for (int i = 0; i < 3; i++)
-      if (describe(i, *arrays[i], type)) return 1;
-    if (batch > chunk && expect_alignment(is_double ? 8 : 4)) return 1;
+      if (describe(i, *arrays[i], data_type<T>)) return 1;
+    if (batch > chunk && expect_alignment(sizeof(T))) return 1;
 
     constexpr int most = 6;
     cublasLtMatmulHeuristicResult_t ranked[most];
@@ -95,10 +106,10 @@ struct Plan {
     return 0;
   }
 
-  template <class T> int run(const T* a, const T* b, const sg::Array& c, T scale) {
+  template <class T> int run(const T* a, const T* b, const sg::Array& c, Scale<T> scale) {
     if (batch == 0 && c.size() > 0)
       SG_CHECK(cudaMemsetAsync(c.data, 0, c.size() * sizeof(T), sg::stream()));
-    const T zero = 0;
+    const Scale<T> zero = 0;
     for (int64_t done = 0; done < batch; done += chunk) {
       const int64_t first = done + chunk <= batch ? done : batch - chunk;  // The last overlaps.
       T* result = c.as<T>() + first * strides[2];
@@ -126,8 +137,8 @@ cublas_matmul::Plan matmul;
 
 #section init_code_plan
 
-if (PLAN->matmul.init(INPUT_0, INPUT_1, OUTPUT_0, ITEMSIZE_OUTPUT_0 == 8, PARAMS->transpose_a,
-                      PARAMS->transpose_b))
+if (PLAN->matmul.init<DTYPE_OUTPUT_0>(INPUT_0, INPUT_1, OUTPUT_0, PARAMS->transpose_a,
+                                      PARAMS->transpose_b))
   FAIL;
 
 #section cleanup_code_plan

@@ -47,7 +47,7 @@ class Context:
         self.target = target
         self.scopes = Scopes()
         assert not any(map(self.scopes.open_steps, graph.roots)), "a pass left a result in a body"
-        self.inlined = inlined_variables(graph, self.scopes)
+        self.inlined = inlined_variables(graph, self.scopes, target)
         self.assembled: set[Variable] = set()
         self.constants: dict[Buffer, np.ndarray] = {}
         self.updates = set(map(memory_of, graph.updates.values()))

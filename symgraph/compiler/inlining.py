@@ -10,8 +10,10 @@ from collections.abc import Sequence
 
 from symgraph.compiler.function_graph import FunctionGraph
 from symgraph.compiler.lower import memory_of
+from symgraph.compiler.options import Target
 from symgraph.graph import Node, Variable
 from symgraph.ops.c_op import COp
+from symgraph.ops.cast import Cast
 from symgraph.ops.loop import Loop, Scopes
 from symgraph.ops.lowering import Inlined, Looped
 
@@ -19,12 +21,16 @@ from symgraph.ops.lowering import Inlined, Looped
 _HEAVIEST = 64
 _MOST_COMPOUNDED = 6  # Views of views, of which each multiplies the length of the index.
 _HEAVIEST_REPEATED = 4  # The most arithmetic ops in a value that each user computes for itself.
+# The same on a GPU, which does some 60 instructions while it stores a float and reads it back.
+_HEAVIEST_RECOMPUTED, _OF_COSTLY = 24, 8
 
 
-def inlined_variables(graph: FunctionGraph, scopes: Scopes) -> dict[Variable, frozenset[Variable]]:
+def inlined_variables(
+    graph: FunctionGraph, scopes: Scopes, target: Target
+) -> dict[Variable, frozenset[Variable]]:
     """Each variable that is computed in place, with the variables that doing so loads."""
     nodes = graph.nodes
-    own = _needing_own_value(graph, nodes, scopes)
+    own = _needing_own_value(graph, nodes, scopes, target)
     inlined: dict[Variable, frozenset[Variable]] = {}
     weights: dict[Variable, int] = {}
     depths: dict[Variable, int] = {}
@@ -42,13 +48,14 @@ def inlined_variables(graph: FunctionGraph, scopes: Scopes) -> dict[Variable, fr
 
 
 def _needing_own_value(
-    graph: FunctionGraph, nodes: Sequence[Node], scopes: Scopes
+    graph: FunctionGraph, nodes: Sequence[Node], scopes: Scopes, target: Target
 ) -> set[Variable]:
     """Those that must be in memory, and those that inlining would compute again and again."""
     in_memory = [v for node in nodes if isinstance(node.op, COp) for v in node.arrays]
     in_memory += [v for n in nodes if isinstance(n.op, Looped) for v in n.op.needs_memory(n)]
     in_memory += [n.inputs[1] for n in nodes if isinstance(n.op, Loop) and n.op.is_limited]
-    own = {memory_of(variable) for variable in (*graph.roots, *in_memory)}
+    stored = {memory_of(variable) for variable in (*graph.roots, *in_memory)}
+    own = set(stored)
 
     trivial: set[Variable] = set()  # Plain arithmetic on scalars and positions.
     for node in nodes:
@@ -56,6 +63,7 @@ def _needing_own_value(
         if is_cheap and all(not v.ndim or v in trivial for v in node.arrays):
             trivial.update(node.outputs)
     trivial |= _cheaper_than_memory(nodes, own)
+    trivial.update(node.outputs[0] for node in nodes if _widens(node))
 
     evaluations: Counter[Variable] = Counter()
     repeated: set[Variable] = set()
@@ -72,6 +80,36 @@ def _needing_own_value(
             repeats = isinstance(op, Looped) and op.repeats(node, variable)
             if repeats or (is_inlined and output in repeated):
                 repeated.add(variable)
+    return _without_recomputed(nodes, own, stored, repeated) if target.is_gpu else own
+
+
+def _widens(node: Node) -> bool:
+    return isinstance(node.op, Cast) and node.op.dtype.itemsize > node.inputs[0].dtype.itemsize
+
+
+def _without_recomputed(
+    nodes: Sequence[Node], own: set[Variable], stored: set[Variable], repeated: set[Variable]
+) -> set[Variable]:
+    """`own` less the values whose sources take no more bytes, and that are quick to compute.
+
+    A backward pass thus reads a layer's input again, and not what its norm or activation made.
+    """
+    own = set(own)
+    sources: dict[Variable, frozenset[Variable]] = {}
+    weights: dict[Variable, int] = {}
+    for node in nodes:
+        op, output = node.op, node.outputs[0]
+        if not isinstance(op, Inlined) or output in stored:
+            continue
+        large = {v for v in node.arrays if 8 * _count(v) > _count(output)}
+        weight = (_OF_COSTLY if op.cost > 1 else op.cost) + sum(weights.get(v, 0) for v in large)
+        loaded = frozenset().union(*(sources.get(v, [v]) for v in large))
+        is_quick = weight <= _HEAVIEST_RECOMPUTED and output.dtype.itemsize <= 4
+        is_quick &= output not in repeated or weight < _OF_COSTLY
+        if is_quick and loaded and sum(map(_bytes, loaded)) <= _bytes(output):
+            own.discard(output)
+        if output not in own:
+            sources[output], weights[output] = loaded, weight
     return own
 
 
@@ -96,6 +134,10 @@ def _cheaper_than_memory(nodes: Sequence[Node], stored: set[Variable]) -> set[Va
         for variable, loaded in sources.items()
         if weights[variable] <= _HEAVIEST_REPEATED and sum(map(_count, loaded)) <= _count(variable)
     }
+
+
+def _bytes(variable: Variable) -> int:
+    return _count(variable) * variable.dtype.itemsize
 
 
 def _count(variable: Variable) -> int:

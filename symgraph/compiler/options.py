@@ -10,7 +10,7 @@ from symgraph.rewrites import RULES, USERS_RULES, Rule
 KERNELS = ("auto", "library", "own")  # In the order of `sg_kernels` in symgraph.h.
 _CHOICES = {
     "mode": ("fast", "reference", "check"),
-    "precision": ("full", "tf32"),
+    "precision": ("full", "tf32", "bfloat16"),
     "kernels": KERNELS,
 }
 
@@ -40,6 +40,11 @@ class Options:
             raise ValueError(f"no rule is named {unknown[0]!r}; there are {', '.join(known)}")
         active = tuple(rule for rule in USERS_RULES.copy().values() if rule.name not in names)
         vars(self).update(disable=tuple(sorted(names)), users_rules=active)
+
+    @property
+    def allows_tf32(self) -> bool:
+        """Mixed precision does too, for what stays in float32."""
+        return self.precision != "full"
 
     def changed(self, **changes: Any) -> "Options":
         """Unlike `replace`, it does not look at the rules that are registered by now."""

@@ -10,6 +10,7 @@ from symgraph.compiler.attention import specialize_attention
 from symgraph.compiler.bind_sizes import bind_added_sizes, bind_sizes
 from symgraph.compiler.bundle import bundle_maps
 from symgraph.compiler.cells import with_cells_fused
+from symgraph.compiler.column_sums import with_sums_in_one_pass
 from symgraph.compiler.commit import commit_updates
 from symgraph.compiler.ctc import specialize_ctc
 from symgraph.compiler.function_graph import FunctionGraph
@@ -20,6 +21,7 @@ from symgraph.compiler.memory import place_buffers
 from symgraph.compiler.options import Options, Target
 from symgraph.compiler.own_sizes import require_checked_in_each_step
 from symgraph.compiler.pooling import specialize_pooling
+from symgraph.compiler.precision import with_half_products, with_half_storage
 from symgraph.compiler.products import with_library_alternatives, with_small_products
 from symgraph.compiler.program import Program
 from symgraph.compiler.split import split_reductions
@@ -83,6 +85,7 @@ def scheduled(graph: FunctionGraph, options: Options, target: Target) -> Program
     graph = _after("decompose", graph.with_roots(rewrite(graph.roots, rules)))
     if target.is_gpu:
         graph = _after("arrange for the GPU", _arranged_for_gpu(graph, options))
+    graph = _after("choose precision", _in_precision(graph, options, target))
     graph = _after("specialize pooling", specialize_pooling(graph, target))
     graph = _after("split reductions", split_reductions(graph, target))
     graph = _after("add copies", add_copies(graph, target, options))
@@ -95,14 +98,26 @@ def scheduled(graph: FunctionGraph, options: Options, target: Target) -> Program
 
 
 def _arranged_for_gpu(graph: FunctionGraph, options: Options) -> FunctionGraph:
-    roots = graph.roots
+    before = graph
     if options.kernels != "library":
         graph = windows_as_loops(graph)
-    if options.precision == "tf32":
+    if options.allows_tf32:
         graph = with_channels_last(graph)
-    if options.kernels != "library" and options.precision == "tf32":
-        graph = with_small_products(with_cells_fused(graph))
-    is_unchanged = all(new is old for new, old in zip(graph.roots, roots, strict=True))
+    if options.kernels != "library" and options.allows_tf32:
+        # A product that turned out large would miss bfloat16.
+        graph = with_small_products(with_cells_fused(graph), open_too=options.precision == "tf32")
+    return _tidied(graph, before, options)
+
+
+def _in_precision(graph: FunctionGraph, options: Options, target: Target) -> FunctionGraph:
+    graph = _tidied(with_half_products(graph, options, target), graph, options)
+    if options.precision == "bfloat16":
+        graph = _tidied(with_half_storage(with_sums_in_one_pass(graph)), graph, options)
+    return graph
+
+
+def _tidied(graph: FunctionGraph, before: FunctionGraph, options: Options) -> FunctionGraph:
+    is_unchanged = all(new is old for new, old in zip(graph.roots, before.roots, strict=True))
     return graph if is_unchanged else _rewritten(graph, [Phase.CANONICALIZE], options)
 
 

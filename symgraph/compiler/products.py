@@ -50,9 +50,13 @@ def is_plain_product(node: Node) -> bool:
     return isinstance(node.op, MatMul) and (result.dtype, result.ndim) == (dtypes.FLOAT32, 2)
 
 
-def with_small_products(graph: FunctionGraph) -> FunctionGraph:
+def with_small_products(graph: FunctionGraph, *, open_too: bool) -> FunctionGraph:
+    """With `open_too`, also those that are small only for some sizes."""
+
     def visit(node: Node) -> Sequence[Variable]:
         if not is_plain_product(node) or not is_small(*product_sizes(node)):
+            return node.outputs
+        if not open_too and not all(isinstance(size, int) for size in product_sizes(node)):
             return node.outputs
         assert isinstance(node.op, MatMul)
         with building(node.origin):

@@ -22,8 +22,7 @@ def split_reductions(graph: FunctionGraph, target: Target) -> FunctionGraph:
             return node.outputs
         shape = node.inputs[0].type.shape
         rows, length = product(without(shape, op.axes)), product(shape[axis] for axis in op.axes)
-        innermost = max((axis for axis, size in enumerate(shape) if size != 1), default=None)
-        is_column = innermost not in op.axes
+        is_column = op.is_column(node)
         if (
             length == 1
             or (parts := (_of_columns if is_column else _of_rows)(rows, length, target)) == 1

@@ -85,10 +85,8 @@ class MatMul(COp, Decomposable):
 
     def decompose(self, *inputs: Variable) -> Variable | None:
         dtype = inputs[0].dtype
-        if dtype in (dtypes.FLOAT32, dtypes.FLOAT64):
-            return None
         if dtypes.is_float(dtype):
-            return converted(self(*(converted(x, dtypes.FLOAT32) for x in inputs)), dtype)
+            return None
         a, b = self._oriented(*inputs)  # The section files multiply only floats.
         terms = with_ones(a, [a.ndim]) * with_ones(b, [b.ndim - 2])
         return converted(terms.sum(-2), dtype)

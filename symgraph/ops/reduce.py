@@ -47,6 +47,11 @@ class Reduce(Looped):
     def infer(self, x: TensorType) -> TensorType:
         return TensorType(without(x.shape, self.axes), x.dtype)
 
+    def is_column(self, node: Node) -> bool:
+        """Whether neighbours in memory belong to different results."""
+        shape = node.inputs[0].type.shape
+        return builtins.max((a for a, n in enumerate(shape) if n != 1), default=-1) not in self.axes
+
     def pieces(self, node: Node) -> Iterable[Piece]:
         yield self.piece(node, lambda kept: kept)
 

@@ -103,8 +103,8 @@ def needless_cast(output: Variable, x: Variable) -> Variable | None:
     if x.dtype == output.dtype:
         return x
     for source in operands(x, Cast):
-        widens = source.dtype.kind == x.dtype.kind and source.dtype.itemsize < x.dtype.itemsize
-        if widens or source.dtype == dtypes.BOOL:
+        is_alike = source.dtype.kind == x.dtype.kind or dtypes.widened(source.dtype) == x.dtype
+        if (is_alike and source.dtype.itemsize < x.dtype.itemsize) or source.dtype == dtypes.BOOL:
             return converted(source, output.dtype)
     return None
 

@@ -11,7 +11,7 @@ from symgraph.rewrites.rules import Phase, either_order, number, operands, produ
 
 
 def _blas_product(x: Variable) -> MatMul | None:
-    return producer(x, MatMul) if x.dtype in (dtypes.FLOAT32, dtypes.FLOAT64) else None
+    return producer(x, MatMul) if dtypes.is_float(x.dtype) else None
 
 
 def _unswapped(x: Variable) -> Variable | None:

@@ -65,6 +65,16 @@ def join_broadcasts(output: Variable, x: Variable, *sizes: Variable) -> Variable
     return with_axes(operands(x, Broadcast)[0], outer | {places[a]: s for a, s in inner.items()})
 
 
+@rule(Phase.CANONICALIZE, Transpose)
+def transpose_broadcast(output: Variable, x: Variable) -> Variable | None:
+    op, grown = producer(output, Transpose), _grown_axes(x)
+    if not op or not grown:
+        return None
+    kept = [axis for axis in op.axes if axis not in grown]
+    core = transpose(operands(x, Broadcast)[0], [sorted(kept).index(axis) for axis in kept])
+    return with_axes(core, {place: grown[a] for place, a in enumerate(op.axes) if a in grown})
+
+
 @rule(Phase.CANONICALIZE, Squeeze)
 def squeeze_broadcast(output: Variable, x: Variable) -> Variable | None:
     op, grown = producer(output, Squeeze), _grown_axes(x)

@@ -102,7 +102,7 @@ class Executable:
         tuning = ffi.new("char[]", os.fsencode(tuning_folder() if self._device.is_gpu else ""))
         given = {
             "device": self._device._ordinal,
-            "allow_tf32": options.precision == "tf32",
+            "allow_tf32": options.allows_tf32,
             "deterministic": bool(options.deterministic),
             "kernels": KERNELS.index(options.kernels),
             "limits_workspace": options.workspace_limit is not None,

@@ -69,7 +69,7 @@ def library():
         flags = ["-O2", "-fvisibility=default", "-fno-semantic-interposition", "-U_FORTIFY_SOURCE"]
         # Versioned symbols keep callers from real libraries that the process may have loaded.
         flags += [f"-Wl,-soname,{_LIBRARY_FILE},--default-symver,-Bsymbolic", *map(str, others)]
-        flags += [f"-I{headers}" for headers in nvidia_headers()]
+        flags += [f"-I{headers}" for headers in (toolchain.INCLUDE, *nvidia_headers())]
         toolchain.compile_library(first, folder / _LIBRARY_FILE, flags, [toolchain.Library("dl")])
 
     return disk_cache.provide(key, fill) / _LIBRARY_FILE

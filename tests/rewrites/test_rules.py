@@ -67,6 +67,8 @@ CASES = [
     ("reduce_nothing", "x.sum(())", ""),
     ("join_reshapes", "x.reshape(9).reshape(1, 9)", "reshape"),
     ("join_transposes", "x.T.T", ""),
+    ("transpose_broadcast", "transpose(broadcast_to(x, (2, 3, 3)), (1, 0, 2))", "broadcast"),
+    ("transpose_broadcast", "broadcast_to(x, (2, 3, 3)).T", "transpose broadcast"),
     ("join_broadcasts", "expand_dims(expand_dims(x, 0), 2)", "broadcast"),
     ("squeeze_broadcast", "expand_dims(x, 1).squeeze(1)", ""),
     ("broadcast_last", "exp(broadcast_to(x, (4, 3, 3)))", "exp broadcast"),

@@ -73,8 +73,12 @@ struct bfloat16 {
 
   bfloat16() = default;
   SG_INLINE bfloat16(float value) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+#else
     const uint32_t word = bit_cast<uint32_t>(value);
     bits = (value != value ? word | 0x400000 : word + 0x7fff + (word >> 16 & 1)) >> 16;
+#endif
   }
   SG_INLINE operator float() const { return bit_cast<float>(uint32_t(bits) << 16); }
 };

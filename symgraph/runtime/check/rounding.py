@@ -28,7 +28,7 @@ from symgraph.runtime.check.watching import Arrays, Visit, is_users_c_op
 
 _TRIALS = 32  # At most. The noise grows from one to the next.
 _ULPS = 16  # The noise of one op in the first trial.
-_TF32 = 2.0**-10
+_OF_PRODUCTS = {"full": 0, "tf32": 2.0**-10, "bfloat16": 2.0**-7}  # In float32, by the precision.
 _MARGIN = 3
 _RARE = 50  # For so many elements that noise explains, one may need a chance that no trial had.
 # Each of their results rounds many terms.
@@ -51,7 +51,7 @@ class Noise:
     def __init__(self, trial: int, precision: str) -> None:
         self._random = np.random.default_rng(trial)
         self._scale, self._joins_ties = 1 + trial / 8, trial % 2 == 1
-        self._is_tf32 = precision == "tf32"
+        self._of_products = _OF_PRODUCTS[precision]
         self._leanings: dict[Node, float] = {}
 
     def __call__(self, visit: Visit) -> Arrays:
@@ -75,11 +75,11 @@ class Noise:
     def _combined(self, visit: Visit) -> Arrays:
         node, op = visit.node, visit.node.op
         growth = max(1, math.sqrt(max((x.size for x in visit.inputs), default=1)) / 16)
-        is_tf32 = self._is_tf32 and (isinstance(op, (Attending, Conv, MatMul)) or is_users_c_op(op))
+        multiplies = isinstance(op, (Attending, Conv, MatMul)) or is_users_c_op(op)
 
         def amount(dtype: np.dtype) -> float:
-            least = _TF32 if is_tf32 and dtype == dtypes.FLOAT32 else _rounding(dtype)
-            return max(least, growth * _rounding(dtypes.widened(dtype)))
+            least = self._of_products if multiplies and dtype == dtypes.FLOAT32 else 0
+            return max(least, _rounding(dtype), growth * _rounding(dtypes.widened(dtype)))
 
         outputs = visit.compute([self._shaken(node, x, amount) for x in visit.inputs])
         # Their algorithms subtract, so a small result has the error of a typical one.

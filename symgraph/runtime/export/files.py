@@ -89,7 +89,7 @@ def _copy_module(module: Module, needs: Needs, draft: Path) -> str:
 
 def _library_source(module: Module, options: Options, values: dict[str, Any]) -> str:
     limit = -1 if options.workspace_limit is None else min(options.workspace_limit, 2**63 - 1)
-    allows_tf32, kernels = options.precision == "tf32", KERNELS.index(options.kernels)
+    allows_tf32, kernels = options.allows_tf32, KERNELS.index(options.kernels)
     return render(
         "export/library.cpp",
         c_string=c_string,

@@ -1,10 +1,11 @@
-// cuBLASLt's product of column-major float or double matrices, by its definition.
+// cuBLASLt's product of column-major matrices, by its definition.
 #include <cublasLt.h>
 
 #include <cstring>
 #include <map>
 
 #include "emulator.h"
+#include "symgraph_common.h"
 
 namespace {
 
@@ -49,7 +50,8 @@ template <class T> emulator::Work multiply(const Attributes& product, int64_t ba
   const int64_t epilogue = product.get(CUBLASLT_MATMUL_DESC_EPILOGUE);
   const auto bias = (const T*)product.get(CUBLASLT_MATMUL_DESC_BIAS_POINTER);
   const int64_t bias_stride = product.get(CUBLASLT_MATMUL_DESC_BIAS_BATCH_STRIDE);
-  return [=, alpha = *(const T*)alpha, beta = *(const T*)beta] {
+  using Scale = decltype(T() * 1.0f);
+  return [=, alpha = *(const Scale*)alpha, beta = *(const Scale*)beta] {
     for (int64_t item = 0; item < batch; item++)
       for (int64_t column = 0; column < in_d.columns; column++)
         for (int64_t row = 0; row < in_d.rows; row++) {
@@ -59,11 +61,17 @@ template <class T> emulator::Work multiply(const Attributes& product, int64_t ba
           sum = alpha * sum + (beta ? beta * ((T*)c)[in_c.at(item, row, column)] : 0);
           if (epilogue & CUBLASLT_EPILOGUE_BIAS) sum += bias[item * bias_stride + row];
           if (epilogue & CUBLASLT_EPILOGUE_RELU) sum = sum > 0 ? sum : 0;
-          ((T*)d)[in_d.at(item, row, column)] = sum;
+          ((T*)d)[in_d.at(item, row, column)] = Scale(sum);
         }
     return cudaSuccess;
   };
 }
+
+const std::map<int64_t, decltype(&multiply<float>)> multipliers = {
+    {CUDA_R_16F, multiply<sg::float16>},
+    {CUDA_R_16BF, multiply<sg::bfloat16>},
+    {CUDA_R_32F, multiply<float>},
+    {CUDA_R_64F, multiply<double>}};
 
 }  // namespace
 
@@ -94,7 +102,7 @@ cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* made, cublasComput
 
 cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* made, cudaDataType type,
                                           uint64_t rows, uint64_t columns, int64_t leading) {
-  if (type != CUDA_R_32F && type != CUDA_R_64F) return CUBLAS_STATUS_NOT_SUPPORTED;
+  if (!multipliers.count(type)) return CUBLAS_STATUS_NOT_SUPPORTED;
   return create(made, {{CUBLASLT_MATRIX_LAYOUT_TYPE, type},
                        {CUBLASLT_MATRIX_LAYOUT_ROWS, rows},
                        {CUBLASLT_MATRIX_LAYOUT_COLS, columns},
@@ -125,10 +133,9 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t descriptor,
   const Matrix in_b(b_layout, product.get(CUBLASLT_MATMUL_DESC_TRANSB)), in_d(d_layout);
   if (in_a.columns != in_b.rows || in_a.rows != in_d.rows || in_b.columns != in_d.columns)
     return CUBLAS_STATUS_INVALID_VALUE;
-  const bool is_double = result.get(CUBLASLT_MATRIX_LAYOUT_TYPE) == CUDA_R_64F;
+  const auto multiply = multipliers.at(result.get(CUBLASLT_MATRIX_LAYOUT_TYPE));
   const int64_t batch = result.get(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, 1);
-  emulator::enqueue(
-      stream, (is_double ? multiply<double> : multiply<float>)(product, batch, alpha, beta, a, in_a,
-                                                               b, in_b, c, c_layout, d, in_d));
+  emulator::enqueue(stream,
+                    multiply(product, batch, alpha, beta, a, in_a, b, in_b, c, c_layout, d, in_d));
   return success;
 }

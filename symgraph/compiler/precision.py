@@ -1,0 +1,96 @@
+"""Half precision: the dtype that products and convolutions work in, and what is stored in it.
+
+All other arithmetic stays in float32. The casts are inlined, so they cost no pass over memory.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from symgraph.compiler.function_graph import FunctionGraph
+from symgraph.compiler.options import Options, Target
+from symgraph.graph import Node, Variable, dtypes, rebuild
+from symgraph.graph.origin import building
+from symgraph.ops.broadcast import Broadcast, Squeeze
+from symgraph.ops.cast import Cast, converted
+from symgraph.ops.conv import Conv
+from symgraph.ops.join import Concatenate
+from symgraph.ops.lowering import Inlined
+from symgraph.ops.matmul import MatMul
+from symgraph.ops.shape import Reshape, Transpose
+from symgraph.ops.window_loops import Windowed
+from symgraph.rewrites.rules import operands
+
+_FIRST_WITH_BFLOAT16 = 80  # Compute capability.
+_REARRANGING = (Reshape, Squeeze, Transpose)
+
+
+def with_half_products(graph: FunctionGraph, options: Options, target: Target) -> FunctionGraph:
+    """Where no library takes half precision, the rounded operands are multiplied in float32."""
+    has_library = target.is_gpu and (target.architecture or 0) >= _FIRST_WITH_BFLOAT16
+
+    def visit(node: Node) -> Sequence[Variable]:
+        if not isinstance(node.op, (MatMul, Conv)):
+            return node.outputs
+        dtype = node.outputs[0].dtype
+        is_mixed = options.precision == "bfloat16" and dtype == dtypes.FLOAT32
+        rounded = dtypes.as_dtype("bfloat16") if is_mixed else dtype
+        computed = rounded if has_library else dtypes.widened(rounded)
+        if dtype == rounded == computed:
+            return node.outputs
+        with building(node.origin):
+            arrays = (_cast(_cast(x, rounded), computed) for x in node.arrays)
+            return [converted(converted(node.op(*arrays, *node.sizes), rounded), dtype)]
+
+    return graph.with_roots(rebuild(graph.roots, {}, visit))
+
+
+def _cast(x: Variable, dtype: np.dtype) -> Variable:
+    """It comes before joins and views, so that no copy in the old dtype is made, and one in this."""
+    if x.dtype != dtype and x.node and isinstance(x.node.op, _REARRANGING):
+        return x.node.op(_cast(x.node.inputs[0], dtype), *x.node.sizes)
+    if x.dtype != dtype and x.node and isinstance(x.node.op, Concatenate):
+        return x.node.op(*(converted(part, dtype) for part in x.node.inputs))
+    return converted(x, dtype)
+
+
+def with_half_storage(graph: FunctionGraph) -> FunctionGraph:
+    """Rounds the values that come from bfloat16 arrays alone and would be stored in float32.
+
+    Those are shared values, such as a residual sum, whose sources take more bytes to read again.
+    Whatever has a part in float32, as weights and a transformer's residual stream do, stays so.
+    """
+    half = dtypes.as_dtype("bfloat16")
+    uses = Counter(x for node in graph.nodes for x in set(node.arrays))
+    copied = {n.inputs[0] for n in graph.nodes if isinstance(n.op, Cast) and n.op.dtype == half}
+    sources: dict[Variable, frozenset[Variable]] = {}
+    current: dict[Variable, Variable] = {}
+    for node in graph.nodes:
+        new = node.with_inputs([current.get(x, x) for x in node.inputs])
+        current.update(zip(node.outputs, new.outputs, strict=True))
+        output = node.outputs[0]
+        if not (found := _sources(node, sources, half)):
+            continue
+        # Two sources take the bytes of a float32, and one those of a copy that is made anyway.
+        is_shared = uses[output] > 1 and len(found) > (1 if output in copied else 2)
+        if output.dtype == dtypes.FLOAT32 and (is_shared or not isinstance(node.op, Inlined)):
+            with building(node.origin):
+                current[output] = converted(_cast(new.outputs[0], half), output.dtype)
+            found = frozenset([output])
+        sources[output] = found
+    return graph.with_roots([current.get(root, root) for root in graph.roots])
+
+
+def _sources(
+    node: Node, known: dict[Variable, frozenset[Variable]], half: np.dtype
+) -> frozenset[Variable]:
+    """The bfloat16 arrays that the node's elements come from. None if they have other floats."""
+    if node.outputs[0].dtype == half:
+        return frozenset(node.outputs[:1])
+    if not isinstance(node.op, (Concatenate, Inlined, Windowed)) or isinstance(node.op, Broadcast):
+        return frozenset()
+    arrays = [x for x in node.arrays if x.ndim and not operands(x, Broadcast)]
+    if any(x.dtype != half and dtypes.is_float(x.dtype) and x not in known for x in arrays):
+        return frozenset()
+    return frozenset().union(*(known.get(x, [x] if x.dtype == half else []) for x in arrays))
