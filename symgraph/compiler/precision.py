@@ -40,16 +40,16 @@ def with_half_products(graph: FunctionGraph, options: Options, target: Target) -
         if dtype == rounded == computed:
             return node.outputs
         with building(node.origin):
-            arrays = (_cast(_cast(x, rounded), computed) for x in node.arrays)
+            arrays = (cast_early(cast_early(x, rounded), computed) for x in node.arrays)
             return [converted(converted(node.op(*arrays, *node.sizes), rounded), dtype)]
 
     return graph.with_roots(rebuild(graph.roots, {}, visit))
 
 
-def _cast(x: Variable, dtype: np.dtype) -> Variable:
-    """It comes before joins and views, so that no copy in the old dtype is made, and one in this."""
+def cast_early(x: Variable, dtype: np.dtype) -> Variable:
+    """A cast before joins and views, so that no copy in the old dtype is made, and one in this."""
     if x.dtype != dtype and x.node and isinstance(x.node.op, _REARRANGING):
-        return x.node.op(_cast(x.node.inputs[0], dtype), *x.node.sizes)
+        return x.node.op(cast_early(x.node.inputs[0], dtype), *x.node.sizes)
     if x.dtype != dtype and x.node and isinstance(x.node.op, Concatenate):
         return x.node.op(*(converted(part, dtype) for part in x.node.inputs))
     return converted(x, dtype)
@@ -76,7 +76,7 @@ def with_half_storage(graph: FunctionGraph) -> FunctionGraph:
         is_shared = uses[output] > 1 and len(found) > (1 if output in copied else 2)
         if output.dtype == dtypes.FLOAT32 and (is_shared or not isinstance(node.op, Inlined)):
             with building(node.origin):
-                current[output] = converted(_cast(new.outputs[0], half), output.dtype)
+                current[output] = converted(cast_early(new.outputs[0], half), output.dtype)
             found = frozenset([output])
         sources[output] = found
     return graph.with_roots([current.get(root, root) for root in graph.roots])

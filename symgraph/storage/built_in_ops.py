@@ -17,6 +17,7 @@ from symgraph.graph.node import _is_core
 from symgraph.graph.traversal import depth_first
 from symgraph.ops.ctc import CudnnCtcLoss
 from symgraph.ops.elementwise import FUNCTIONS, ScalarFunction
+from symgraph.ops.fused_attention import Fused
 from symgraph.ops.reduce import PartialReduce
 from symgraph.ops.sizes import SizeValue
 from symgraph.ops.small_matmul import SmallMatMul
@@ -29,6 +30,7 @@ _INTERNAL = (
     Callback,
     Collect,
     CudnnCtcLoss,
+    Fused,
     HeldSize,
     Holding,
     PartialReduce,

@@ -1,0 +1,109 @@
+// Plans and runs attention and its gradient through cuDNN.
+#pragma once
+
+#include "dnn_attention_graphs.h"
+#include "dnn_tensor.h"
+
+namespace sg::nn {
+
+template <class T> Heads<T> heads_of(const Array& x) {
+  return {x.as<T>(), x.shape[1], x.shape[2], x.shape[3]};
+}
+
+// From three arrays, or with `is_packed` from one in which each has a third of the heads.
+template <class T> AttentionOperands<T> operands_of(const Array* arrays, bool is_packed) {
+  if (!is_packed) return {heads_of<T>(arrays[0]), heads_of<T>(arrays[1]), heads_of<T>(arrays[2])};
+  const auto third = [&](int number) {
+    Heads<T> heads = heads_of<T>(arrays[0]);
+    if (heads.data) heads.data += number * (heads.stored_heads / 3) * heads.width;
+    return heads;
+  };
+  return {third(0), third(1), third(2)};
+}
+
+// `operands` are q, k, v and any bias, and `results` the two outputs of the forward op.
+template <class T, class Params>
+Attention<T> attention_of(const Array* operands, const Array* results, const Params* params) {
+  Attention<T> a = {operands_of<T>(operands, params->packed)};
+  a.samples = results[0].shape[0], a.heads = results[0].shape[2];
+  a.is_causal = params->causal, a.has_open_sizes = params->has_open_sizes;
+  a.scale = 1 / sqrt(double(a.q.width));
+  if (params->has_bias) {
+    const int64_t* const sizes = operands[3].shape;
+    a.bias = {true, operands[3].as<T>(), {sizes[0], sizes[1], sizes[2], sizes[3]}};
+  }
+  a.output = heads_of<T>(results[0]), a.log_totals = results[1].as<float>();
+  return a;
+}
+
+// For kernels that give a warp to each row.
+inline Grid grid_for_rows(int64_t rows) { return grid_for(32 * rows, 128); }
+
+// What cuDNN made for one attention, or false.
+class CudnnAttention {
+ public:
+  explicit operator bool() const { return built_ && built_->plan; }
+  size_t workspace_bytes() const { return built_->plan.workspace_bytes(); }
+
+  // `pass` names the graph that `make_graph` gives. Returns 0 or 1.
+  template <class T, class MakeGraph>
+  int prepare(const Attention<T>& a, const char* pass, size_t limit, MakeGraph make_graph) {
+    built_ = nullptr;
+    if (a.query_rows() == 0 || a.key_rows() == 0) return 0;
+    if (greatest(a.samples, a.heads) > cudnn_most_planes) return 0;
+    const cudnnHandle_t handle = cudnn();
+    if (!handle) return 1;
+    const auto& [samples, heads, queries, keys] = a.bias.sizes;
+    const std::string kind =
+        pass + text({std::is_same_v<T, float16>, a.q.width, a.v.width, a.is_causal, a.bias.exists,
+                     a.has_open_sizes, options().deterministic});
+    const std::string key =
+        kind + text({a.samples, a.heads, a.queries(), a.keys(), a.q.stored_heads, samples, heads,
+                     queries, keys, int64_t(limit)});
+    built_ = dnn::shared<Built>(handle, key, [&] {
+      const dnn::Descriptor graph = make_graph().finished(handle, a.has_open_sizes);
+      const auto kernels = dnn::shared<dnn::Descriptor>(handle, kind, [&] {
+        return a.has_open_sizes ? dnn::kernel_cache(graph) : dnn::Descriptor();
+      });
+      for (const dnn::Engine& engine : dnn::engines(graph)) {
+        if (options().deterministic && engine.has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC)) continue;
+        const dnn::Plan plan(handle, engine, *kernels);
+        if (plan && plan.workspace_bytes() <= limit) return Built{plan, kernels};
+      }
+      return Built{};
+    });
+    return 0;
+  }
+
+  // `addresses` are those that the gradient needs besides. Returns 0 or 1.
+  template <class T>
+  int run(const Attention<T>& a, std::vector<dnn::Address> addresses, void* scratch) const {
+    using Name = AttentionArray;
+    const float hidden = -INFINITY;
+    addresses.insert(addresses.end(), {{id(Name::q), a.q.data},
+                                       {id(Name::k), a.k.data},
+                                       {id(Name::v), a.v.data},
+                                       {id(Name::output), a.output.data},
+                                       {id(Name::log_totals), a.log_totals},
+                                       {id(Name::scale), &a.scale}});
+    if (a.bias.exists) addresses.push_back({id(Name::bias), a.bias.data});
+    if (a.is_causal) addresses.push_back({id(Name::hidden), &hidden});
+    const cudnnHandle_t handle = cudnn();
+    return !handle || check(built_->plan.run(handle, addresses, scratch), "cuDNN's attention");
+  }
+
+ private:
+  struct Built {
+    dnn::Plan plan;
+    std::shared_ptr<dnn::Descriptor> kernels;  // Plans for other sizes find theirs here.
+  };
+  std::shared_ptr<Built> built_;
+
+  static std::string text(std::initializer_list<int64_t> numbers) {
+    std::string joined;
+    for (const int64_t number : numbers) joined += " " + std::to_string(number);
+    return joined;
+  }
+};
+
+}  // namespace sg::nn
