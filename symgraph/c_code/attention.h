@@ -38,7 +38,7 @@ template <class T> struct Bias {
 
 template <class T> struct Attention : AttentionOperands<T> {
   int64_t samples, heads;
-  bool is_causal, has_open_sizes;
+  bool is_causal;
   float scale;
   Bias<T> bias;
   Heads<T> output;

@@ -26,7 +26,7 @@ template <class T, class Params>
 Attention<T> attention_of(const Array* operands, const Array* results, const Params* params) {
   Attention<T> a = {operands_of<T>(operands, params->packed)};
   a.samples = results[0].shape[0], a.heads = results[0].shape[2];
-  a.is_causal = params->causal, a.has_open_sizes = params->has_open_sizes;
+  a.is_causal = params->causal;
   a.scale = 1 / sqrt(double(a.q.width));
   if (params->has_bias) {
     const int64_t* const sizes = operands[3].shape;
@@ -42,35 +42,31 @@ inline Grid grid_for_rows(int64_t rows) { return grid_for(32 * rows, 128); }
 // What cuDNN made for one attention, or false.
 class CudnnAttention {
  public:
-  explicit operator bool() const { return built_ && built_->plan; }
-  size_t workspace_bytes() const { return built_->plan.workspace_bytes(); }
+  explicit operator bool() const { return plan_ && *plan_; }
+  size_t workspace_bytes() const { return plan_->workspace_bytes(); }
 
   // `pass` names the graph that `make_graph` gives. Returns 0 or 1.
   template <class T, class MakeGraph>
   int prepare(const Attention<T>& a, const char* pass, size_t limit, MakeGraph make_graph) {
-    built_ = nullptr;
+    plan_ = nullptr;
     if (a.query_rows() == 0 || a.key_rows() == 0) return 0;
     if (greatest(a.samples, a.heads) > cudnn_most_planes) return 0;
     const cudnnHandle_t handle = cudnn();
     if (!handle) return 1;
     const auto& [samples, heads, queries, keys] = a.bias.sizes;
-    const std::string kind =
-        pass + text({std::is_same_v<T, float16>, a.q.width, a.v.width, a.is_causal, a.bias.exists,
-                     a.has_open_sizes, options().deterministic});
     const std::string key =
-        kind + text({a.samples, a.heads, a.queries(), a.keys(), a.q.stored_heads, samples, heads,
-                     queries, keys, int64_t(limit)});
-    built_ = dnn::shared<Built>(handle, key, [&] {
-      const dnn::Descriptor graph = make_graph().finished(handle, a.has_open_sizes);
-      const auto kernels = dnn::shared<dnn::Descriptor>(handle, kind, [&] {
-        return a.has_open_sizes ? dnn::kernel_cache(graph) : dnn::Descriptor();
-      });
-      for (const dnn::Engine& engine : dnn::engines(graph)) {
+        pass + text({std::is_same_v<T, float16>, a.samples, a.heads, a.queries(), a.keys(),
+                     a.q.width, a.v.width, a.q.stored_heads, a.is_causal, samples, heads, queries,
+                     keys, options().deterministic, int64_t(limit)});
+    // cuDNN's kernel cache would make plans for new sizes sooner, but in 9.19 their results are
+    // wrong.
+    plan_ = dnn::shared<dnn::Plan>(handle, key, [&] {
+      for (const dnn::Engine& engine : dnn::engines(make_graph().finished(handle))) {
         if (options().deterministic && engine.has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC)) continue;
-        const dnn::Plan plan(handle, engine, *kernels);
-        if (plan && plan.workspace_bytes() <= limit) return Built{plan, kernels};
+        const dnn::Plan plan(handle, engine);
+        if (plan && plan.workspace_bytes() <= limit) return plan;
       }
-      return Built{};
+      return dnn::Plan();
     });
     return 0;
   }
@@ -89,15 +85,11 @@ class CudnnAttention {
     if (a.bias.exists) addresses.push_back({id(Name::bias), a.bias.data});
     if (a.is_causal) addresses.push_back({id(Name::hidden), &hidden});
     const cudnnHandle_t handle = cudnn();
-    return !handle || check(built_->plan.run(handle, addresses, scratch), "cuDNN's attention");
+    return !handle || check(plan_->run(handle, addresses, scratch), "cuDNN's attention");
   }
 
  private:
-  struct Built {
-    dnn::Plan plan;
-    std::shared_ptr<dnn::Descriptor> kernels;  // Plans for other sizes find theirs here.
-  };
-  std::shared_ptr<Built> built_;
+  std::shared_ptr<dnn::Plan> plan_;
 
   static std::string text(std::initializer_list<int64_t> numbers) {
     std::string joined;

@@ -165,14 +165,11 @@ class Graph {
 
   void add(Descriptor operation) { operations_.push_back(operation.finalize()); }
 
-  // With `has_open_sizes`, engines make kernels that serve other sizes too: see `kernel_cache`.
-  Descriptor finished(cudnnHandle_t handle, bool has_open_sizes = false) const {
-    Descriptor graph(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
-    graph.set_all(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations_)
-        .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle);
-    if (has_open_sizes)
-      graph.set(CUDNN_ATTR_OPERATIONGRAPH_IS_DYNAMIC_SHAPE_ENABLED, CUDNN_TYPE_BOOLEAN, true);
-    return graph.finalize();
+  Descriptor finished(cudnnHandle_t handle) const {
+    return Descriptor(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
+        .set_all(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations_)
+        .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle)
+        .finalize();
   }
 
  private:
@@ -203,13 +200,6 @@ inline std::vector<Engine> engines(const Descriptor& graph,
   return std::vector<Engine>(found.begin(), found.end());
 }
 
-// Keeps the kernels that plans compile, for graphs that differ from this one only in their sizes.
-inline Descriptor kernel_cache(const Descriptor& graph) {
-  return Descriptor(CUDNN_BACKEND_KERNEL_CACHE_DESCRIPTOR)
-      .set(CUDNN_ATTR_KERNEL_CACHE_OPERATION_GRAPH, graph)
-      .finalize();
-}
-
 struct Address {
   int64_t id;
   const void* data;
@@ -219,11 +209,10 @@ struct Address {
 class Plan {
  public:
   Plan() = default;
-  Plan(cudnnHandle_t handle, const Engine& engine, const Descriptor& kernels = {})
+  Plan(cudnnHandle_t handle, const Engine& engine)
       : plan_(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR) {
     plan_.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle)
         .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, engine.configuration());
-    if (kernels) plan_.set(CUDNN_ATTR_EXECUTION_PLAN_KERNEL_CACHE, kernels);
     workspace_bytes_ = plan_.finalize().integer(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE);
   }
 
@@ -257,7 +246,7 @@ template <class T> struct Shelf {
 template <class T> inline Shelf<T> shelf;
 
 // What `make()` returns, made once for all in this module who ask for a T with the same handle and
-// `key`. It lives while one of them holds it. `make` may itself share a value of another type.
+// `key`. It lives while one of them holds it.
 template <class T, class Make>
 std::shared_ptr<T> shared(cudnnHandle_t handle, const std::string& key, Make make) {
   const std::lock_guard<std::mutex> lock(shelf<T>.mutex);

@@ -10,22 +10,24 @@ from typing import Any
 import numpy as np
 
 from symgraph.compiler.function_graph import FunctionGraph
+from symgraph.compiler.lower import memory_of
 from symgraph.compiler.options import Options, Target
 from symgraph.compiler.precision import cast_early
 from symgraph.graph import Node, Size, Variable, Variables, dtypes, rebuild
 from symgraph.graph.origin import building
 from symgraph.loops.index import Index, counter, ravel
-from symgraph.ops.attention import OPERANDS, Attending, AttentionGradient
+from symgraph.ops.attention import OPERANDS, Attending, AttentionGradient, less_peak, up_to_query
 from symgraph.ops.broadcast import AssertSize, Broadcast, Squeeze, with_axes
 from symgraph.ops.cast import converted
 from symgraph.ops.fused_attention import FusedAttention, FusedAttentionGradient
 from symgraph.ops.join import Concatenate
-from symgraph.ops.logic import isfinite, where
+from symgraph.ops.logic import isfinite, select, where
 from symgraph.ops.shape import Reshape, Transpose
 from symgraph.ops.slicing import Slice
 from symgraph.rewrites import Phase, Rule, active_rules, rewrite
-from symgraph.rewrites.rules import operands, producer, sizes_of
+from symgraph.rewrites.rules import number, operands, producer, sizes_of
 
+_VIEWS = AssertSize, Reshape, Slice, Squeeze, Transpose
 _swapped = Transpose((0, 2, 1, 3))  # The heads with the positions.
 
 
@@ -63,14 +65,14 @@ def _fused(op: Attending, inputs: Variables, half: np.dtype) -> Variable:
     q, k, v, *bias = inputs[isinstance(op, AttentionGradient) :]
     packed = _packed(q, k, v)
     arrays = [_swapped(x) for x in (q, k, v)] if packed is None else [packed] * 3
-    arrays = [cast_early(x, half) for x in arrays] + [_compact(x, half) for x in bias]
-    has_open_sizes = not isinstance(q.type.size * k.type.size, int)
-    fields = op.causal, packed is not None, bool(bias), has_open_sizes
+    arrays = [cast_early(x, half) for x in arrays]
+    arrays += [converted(_compact(x, op.causal), half) for x in bias]
+    fields = op.causal, packed is not None, bool(bias)
     result, log_totals = FusedAttention(*fields)(*arrays)
     if not isinstance(op, AttentionGradient):
         return _swapped(converted(result, dtype))
 
-    if bias:
+    if bias:  # A query that sees no key has -inf there, which would make its gradients NaN.
         log_totals = where(isfinite(log_totals), log_totals, 0)
     seed, position = cast_early(_swapped(inputs[0]), half), OPERANDS.index(op.operand)
     gradients = FusedAttentionGradient(*fields)(seed, result, log_totals, *arrays)
@@ -82,12 +84,18 @@ def _fused(op: Attending, inputs: Variables, half: np.dtype) -> Variable:
     )
 
 
-def _compact(bias: Variable, dtype: np.dtype) -> Variable:
-    """With size 1 on the axes along which it repeats, but for that of the keys."""
-    if not (op := producer(bias, Broadcast)):
-        return converted(bias, dtype)
-    core = converted(operands(bias, Broadcast)[0], dtype)
-    return with_axes(core, {axis: sizes_of(bias)[3] if axis == 3 else 1 for axis in op.axes})
+def _compact(bias: Variable, causal: bool) -> Variable:
+    """An equivalent bias with size 1 where it repeats, whose rows have 0 as their greatest value.
+
+    Beside a row that is all -1e9, the gradient could not recover the weights from their total.
+    """
+    op = producer(bias, Broadcast)
+    core = operands(bias, Broadcast)[0] if op else bias
+    is_boolean = [number(x) for x in operands(memory_of(core), select)[1:]] == [0, -np.inf]
+    full = (2, 3) if causal and not is_boolean else (3,)
+    sizes = {axis: sizes_of(bias)[axis] if axis in full else 1 for axis in (op.axes if op else ())}
+    bias = with_axes(core, sizes)
+    return bias if is_boolean else less_peak(up_to_query(bias) if causal else bias)
 
 
 def _packed(q: Variable, k: Variable, v: Variable) -> Variable | None:
@@ -127,6 +135,6 @@ def _whole(parts: Variables, axis: int) -> Variable | None:
 def _sources(x: Variable, index: Index) -> Iterator[tuple[Variable, Size]]:
     """Each array that `x` is a view of, with the offset in it of the element at `index`."""
     no_body: Any = None  # These views compute no positions from data.
-    while x.node and isinstance(op := x.node.op, (AssertSize, Reshape, Slice, Squeeze, Transpose)):
-        x, index = x.node.inputs[0], op.source_index(no_body, x.node, index)
+    while (node := x.node) and isinstance(node.op, _VIEWS):
+        x, index = node.inputs[0], node.op.source_index(no_body, node, index)
         yield x, ravel(index, x.type.shape)

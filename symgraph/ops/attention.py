@@ -38,13 +38,13 @@ class Attending(Op):
     def _weights(self, q: Variable, k: Variable, *bias: Variable) -> Variable:
         scores = sum(bias, (q @ k.mT) * _scale(q))
         if self.causal:
-            scores = where(positions(scores, 2) >= positions(scores, 3), scores, -np.inf)
+            scores = up_to_query(scores)
         return _softmax_or_zeros(scores) if bias else Softmax(_KEYS)(scores)
 
     def _numpy_weights(self, q: np.ndarray, k: np.ndarray, *bias: np.ndarray) -> np.ndarray:
         scores = sum(bias, q @ k.swapaxes(2, 3) * max(q.shape[3], 1) ** -0.5)
         if self.causal:
-            scores = np.where(np.tri(*scores.shape[2:], dtype=bool), scores, -np.inf)
+            scores = np.where(np.tri(*scores.shape[2:]) == 1, scores, -np.inf)
         peak = scores.max(3, initial=-np.inf, keepdims=True)
         shares = np.exp(scores - np.where(np.isfinite(peak), peak, 0))
         total = shares.sum(3, keepdims=True)
@@ -139,10 +139,19 @@ def _scale(q: Variable) -> Any:
     return (max(width, 1) if isinstance(width, int) else maximum(q.shape[3], 1)) ** -0.5
 
 
+def up_to_query(scores: Variable) -> Variable:
+    return where(positions(scores, 2) >= positions(scores, 3), scores, -np.inf)
+
+
+def less_peak(scores: Variable) -> Variable:
+    """Each row less its maximum, if that is finite. The softmax stays the same."""
+    peak = stop_gradient(Maximum(_KEYS, allow_empty=True)(scores))
+    return scores - spread_like(where(isfinite(peak), peak, 0), _KEYS, scores)
+
+
 def _softmax_or_zeros(scores: Variable) -> Variable:
     """A row that is all -inf gets zeros, and so do its derivatives."""
-    peak = stop_gradient(Maximum(_KEYS, allow_empty=True)(scores))
-    shares = exp(scores - spread_like(where(isfinite(peak), peak, 0), _KEYS, scores))
+    shares = exp(less_peak(scores))
     total = shares.sum(_KEYS)
     return shares * spread_like(1 / where(total == 0, 1, total), _KEYS, scores)
 

@@ -17,7 +17,6 @@ class Fused(COp):
     causal: bool
     packed: bool  # Whether q, k and v are one array, given three times, with a third for each.
     has_bias: bool
-    has_open_sizes: bool
 
     libraries: ClassVar = {"cuda": ["cudnn"]}
     capturable = True

@@ -29,26 +29,26 @@ def packed_layer(x, order=(0, 1, 2)):
 def specialized(inputs, outputs, target=H100, **options):
     options = Options(**options)
     graph = passes.optimized(prepare(inputs, outputs, None, None), options)
-    return [node.op for node in passes.specialize_attention(graph, options, target).nodes]
+    return passes.specialize_attention(graph, options, target).nodes
 
 
-def labels_of(ops):
-    return sorted(op.label for op in ops if op.label not in ("reshape", "size_value"))
+def labels_of(nodes):
+    return [node.op.label for node in nodes if node.op.label not in ("reshape", "size_value")]
 
 
 @pytest.mark.parametrize("shape", [(2, 5, 48), (None, None, 48), (1, 1, 24)])
 def test_nothing_is_split_transposed_or_joined_around_a_packed_array(shape):
     x = sg.tensor("x", shape, "bfloat16")
-    ops = specialized([x], packed_layer(x))
-    assert labels_of(ops) == ["fused_attention", "fused_attention_gradient"]
+    nodes = specialized([x], packed_layer(x))
+    assert labels_of(nodes) == ["fused_attention", "fused_attention_gradient"]
 
 
 def test_an_array_is_packed_however_its_thirds_are_taken_but_only_in_their_order():
     x = sg.tensor("x", (None, None, 48), "float16")
     thirds = x.reshape(*x.shape[:2], 3, 2, 8).transpose(2, 0, 3, 1, 4)
     indexed = sg.nn.attention(thirds[0], thirds[1], thirds[2])
-    ops = specialized([x], [indexed, packed_layer(x, (1, 0, 2))[0]])
-    assert [op.packed for op in ops if op.label == "fused_attention"] == [True, False]
+    nodes = specialized([x], [indexed, packed_layer(x, (1, 0, 2))[0]])
+    assert [n.op.packed for n in nodes if n.op.label == "fused_attention"] == [True, False]
 
 
 @pytest.mark.parametrize(
@@ -70,6 +70,13 @@ def test_where_it_is_fused(dtype, width, target, options, is_fused):
     x = sg.tensor("x", (None, None, None, width), dtype)
     labels = labels_of(specialized([x], [sg.nn.attention(x, x, x)], target, **options))
     assert ("fused_attention" in labels, "matmul" in labels) == (is_fused, not is_fused)
+
+
+def test_a_boolean_mask_of_the_keys_is_not_repeated_for_each_query():
+    x, mask = sg.tensor("x", (2, 3, 5, 8), "float16"), sg.tensor("mask", (2, 1, 1, 5), "bool")
+    nodes = specialized([x, mask], [sg.nn.attention(x, x, x, causal=True, mask=mask)])
+    [fused] = [node for node in nodes if node.op.label == "fused_attention"]
+    assert fused.inputs[3].type.shape == (2, 1, 1, 5)
 
 
 def assert_within_rounding(actual, expected, dtype):
@@ -106,6 +113,17 @@ def test_cuda_with_a_mask_and_sizes_of_all_kinds(gpu):
     q, k, v = (x.astype("float16") for x in operands(3, 0, 8, 40))
     results = function(q, k, v, np.ones((2, 1, 3, 0), bool), np.ones((2, 3, 3, 40), "float16"))
     assert not any(np.asarray(result).any() for result in results)
+
+
+def test_cuda_with_rows_that_a_large_number_hides(gpu):
+    """As left padding does with `causal`. In float64 such a row keeps its softmax."""
+    arrays = [x.astype("float32") for x in operands(6, 6, 8, 8)]
+    arrays.append(np.float32([-1e9, -1e9, -1e9, 0, 1, 0]))
+    inputs, seed = [sg.tensor(None, x.shape) for x in arrays], np.cos(arrays[0])
+    y = sg.nn.attention(*inputs[:3], causal=True, mask=inputs[3])
+    outputs = [y, *sg.vjp(y, inputs[:3], seed)]
+    actual = sg.compile(inputs, outputs, device=gpu, precision="bfloat16")(*arrays)
+    assert_within_rounding(actual, expected_of(arrays, seed, causal=True)[:4], "bfloat16")
 
 
 def test_cuda_with_a_packed_array_under_check_mode(gpu):
