@@ -12,10 +12,14 @@ from symgraph.compiler.function_graph import FunctionGraph
 from symgraph.compiler.lower import memory_of
 from symgraph.compiler.options import Target
 from symgraph.graph import Node, Variable
+from symgraph.ops.broadcast import Broadcast
 from symgraph.ops.c_op import COp
 from symgraph.ops.cast import Cast
+from symgraph.ops.elementwise import Elementwise
+from symgraph.ops.gather import Gather
 from symgraph.ops.loop import Loop, Scopes
 from symgraph.ops.lowering import Inlined, Looped
+from symgraph.ops.reduce import Reduce
 
 # The most ops in one inlined expression. It bounds recursion, and growth by repeated inlining.
 _HEAVIEST = 64
@@ -55,6 +59,7 @@ def _needing_own_value(
     in_memory += [v for n in nodes if isinstance(n.op, Looped) for v in n.op.needs_memory(n)]
     in_memory += [n.inputs[1] for n in nodes if isinstance(n.op, Loop) and n.op.is_limited]
     stored = {memory_of(variable) for variable in (*graph.roots, *in_memory)}
+    stored |= _spread_statistics(nodes) if target.is_gpu else set()
     own = set(stored)
 
     trivial: set[Variable] = set()  # Plain arithmetic on scalars and positions.
@@ -83,6 +88,16 @@ def _needing_own_value(
     return _without_recomputed(nodes, own, stored, repeated) if target.is_gpu else own
 
 
+def _spread_statistics(nodes: Sequence[Node]) -> set[Variable]:
+    """What comes from reductions and is then broadcast. Their kernel computes it just once."""
+    statistics: set[Variable] = set()
+    for node in nodes:
+        follows = isinstance(node.op, Elementwise) and not statistics.isdisjoint(node.arrays)
+        if node.outputs[0].ndim and (follows or isinstance(node.op, Reduce)):
+            statistics.update(node.outputs)
+    return statistics & {node.inputs[0] for node in nodes if isinstance(node.op, Broadcast)}
+
+
 def _widens(node: Node) -> bool:
     return isinstance(node.op, Cast) and node.op.dtype.itemsize > node.inputs[0].dtype.itemsize
 
@@ -101,8 +116,9 @@ def _without_recomputed(
         op, output = node.op, node.outputs[0]
         if not isinstance(op, Inlined) or output in stored:
             continue
+        cost = _HEAVIEST_RECOMPUTED if isinstance(op, Gather) else (0, 1, _OF_COSTLY)[op.cost]
         large = {v for v in node.arrays if 8 * _count(v) > _count(output)}
-        weight = (_OF_COSTLY if op.cost > 1 else op.cost) + sum(weights.get(v, 0) for v in large)
+        weight = cost + sum(weights.get(v, 0) for v in large)
         loaded = frozenset().union(*(sources.get(v, [v]) for v in large))
         is_quick = weight <= _HEAVIEST_RECOMPUTED and output.dtype.itemsize <= 4
         is_quick &= output not in repeated or weight < _OF_COSTLY
