@@ -4,7 +4,7 @@ import enum
 import math
 from dataclasses import replace
 
-from symgraph.graph import Size, sizes
+from symgraph.graph import Size, dtypes, sizes
 from symgraph.graph.records import record
 from symgraph.graph.sizes import Call, Expr, ceil_divide, if_negative, minimum, product
 from symgraph.loops.index import Counter, counter
@@ -24,6 +24,7 @@ _MOST_TOTALS = 24  # Of a thread's registers, for the folds of several columns.
 _MOST_HELD = 48  # Of a thread's registers, for its elements of a row.
 _SHARED_BYTES = 40 << 10
 _SECTOR_BYTES = 32  # The least that memory delivers.
+_ROWS_OF_HALVES = 4  # That a thread takes at once, since each gives it only half the bytes.
 
 
 class Skeleton(enum.Enum):
@@ -92,6 +93,8 @@ def _map(kernel: Kernel) -> Schedule:
     is_large = _elements(kernel) >= 4 * _BUSY_THREADS
     crossed = [axis for axis in outer if is_large and kernel.is_transposed(axis, inner)]
     blocked = _blocked(kernel, [inner, *crossed[-1:]])
+    if is_large and len(outer) == 1:
+        blocked = _with_rows_of_halves(blocked, outer[0]) or blocked
     if blocked.axes == kernel.axes and is_large:
         blocked = _with_loads_in_flight(kernel, list(kernel.axes))
     return Schedule(Skeleton.MAP, blocked)
@@ -154,7 +157,7 @@ def _column(kernel: Kernel) -> Schedule:
     while rows > 1 and total_bytes * min(rows * BLOCK // WARP, BLOCK) > _SHARED_BYTES:
         rows //= 2
     if length * rows >= 4 * BLOCK:
-        kernel = _with_loads_in_flight(kernel, along)
+        kernel = _with_rows_of_halves(kernel, along[0]) or _with_loads_in_flight(kernel, along)
     return Schedule(Skeleton.COLUMN, kernel, BLOCK // rows, rows)
 
 
@@ -179,6 +182,15 @@ def _with_loads_in_flight(kernel: Kernel, axes: list[int]) -> Kernel:
     is_long = len(axes) == 1 or _known(kernel.axes[axes[-1]], otherwise=0) >= 4 * BLOCK
     axis = axes[-1] if is_long else axes[0]
     return strided(kernel, axis, min(4, max(_known(kernel.axes[axis], otherwise=4), 1)))
+
+
+def _with_rows_of_halves(kernel: Kernel, axis: int) -> Kernel | None:
+    """For a matrix in half precision. Its rows share the loads of what belongs to the columns."""
+    has_halves = any(dtypes.widened(load.dtype) != load.dtype for load in kernel.loads)
+    is_light = len(kernel.statements) * _ROWS_OF_HALVES <= _LONGEST_UNROLLED
+    if not (has_halves and is_light and len(kernel.axes) == 2):
+        return None
+    return unrolled(kernel, axis, _ROWS_OF_HALVES)
 
 
 def _vector_width(kernel: Kernel, axis: int, most: int) -> int:

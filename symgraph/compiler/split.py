@@ -13,20 +13,25 @@ from symgraph.ops.reduce import PartialReduce, Reduce
 from symgraph.ops.sizes import size_variable
 
 _NARROW = 256  # Fewer columns than this do not fill a GPU's block.
+_BLOCKS = 264  # Two for each processor of a large GPU.
 _CPU_PARTS = 64  # Enough tasks for any number of threads, on which the result must not depend.
 
 
 def split_reductions(graph: FunctionGraph, target: Target) -> FunctionGraph:
+    reductions = [(node.op, node) for node in graph.nodes if isinstance(node.op, Reduce)]
+    along_rows = {node.inputs[0].type.shape for op, node in reductions if not op.is_column(node)}
+
     def visit(node: Node) -> Sequence[Variable]:
         if not isinstance(op := node.op, Reduce):
             return node.outputs
         shape = node.inputs[0].type.shape
         rows, length = product(without(shape, op.axes)), product(shape[axis] for axis in op.axes)
         is_column = op.is_column(node)
-        if (
-            length == 1
-            or (parts := (_of_columns if is_column else _of_rows)(rows, length, target)) == 1
-        ):
+        if is_column:
+            parts = _of_columns(rows, length, target, may_tally=shape in along_rows)
+        else:
+            parts = _of_rows(rows, length, target)
+        if length == 1 or parts == 1:
             return node.outputs
         # Both steps should write and read neighbours together.
         axis = 0 if is_column and not _is_narrow(rows) else node.outputs[0].ndim
@@ -52,7 +57,7 @@ def _of_rows(rows: Size, length: Size, target: Target) -> Size:
     return 1 if rows >= 256 or is_held else _parts(length, 4096, ceil_divide(1024, max(rows, 1)))
 
 
-def _of_columns(columns: Size, length: Size, target: Target) -> Size:
+def _of_columns(columns: Size, length: Size, target: Target, *, may_tally: bool) -> Size:
     if not target.is_gpu:
         enough = minimum(ceil_divide(1 << 19, maximum(columns, 1)), _CPU_PARTS)
         return _parts(minimum(length // 32, length * columns // 65536), 1, enough)
@@ -60,8 +65,10 @@ def _of_columns(columns: Size, length: Size, target: Target) -> Size:
         return 1  # The lanes of a block share it.
     if isinstance(columns, int) and _is_narrow(columns):
         return _parts(length, max(2048 // max(columns, 1), 32), 256)
-    # A kernel that tallies has a block for each part, so even few rows make two for each processor.
-    wanted = maximum(length // 32, minimum(length // 4, 264))
+    if isinstance(columns, int) and isinstance(length, int) and length >= 2048 and not may_tally:
+        return _parts(length, 8, ceil_divide(_BLOCKS * _NARROW, columns))
+    # A kernel that tallies has a block for each part, so even few rows make many parts.
+    wanted = maximum(length // 16, minimum(length // 4, _BLOCKS))
     return _parts(wanted, 1, minimum(ceil_divide(1 << 20, maximum(columns, 1)), 2048))
 
 

@@ -42,7 +42,7 @@ ${"  " * depth}const ${type} ${counter} = ${value};
 % endmacro
 
 %% Lanes loop along the row once for each sweep. A part takes every `parts`-th turn.
-% macro looping_sweeps(sweeps, along, type, length, lanes, parts, through_shared)
+% macro looping_sweeps(sweeps, along, type, length, lanes, parts, through_shared, backward=false)
 % set first = "part * " ~ lanes ~ " + lanes.own" if parts else "lanes.own"
 % set step = "(" ~ parts ~ ") * " ~ lanes if parts else lanes
 % for sweep in sweeps
@@ -51,7 +51,7 @@ ${statements(sweep.before, 2)-}
     auto ${fold.name} = ${fold.combiner}::identity();
 % endfor
     for (${type} element = ${first}; element < ${length}; element += ${step}) {
-${positions(type, "element", along, 3)}${statements(sweep.body + sweep.effects, 3)-}
+${positions(type, length ~ " - 1 - element" if backward else "element", along, 3)}${statements(sweep.body + sweep.effects, 3)-}
 % for fold in sweep.folds
       ${fold.name} = ${fold.combiner}::combine(${fold.name}, ${fold.value});
 % endfor

@@ -10,6 +10,7 @@ ${head(name, parameters, threads)-}
 % if not loop.first
   if ((block -= ${loop.previtem.blocks}) < 0) return;
 % endif
+#pragma unroll 1  // It rarely goes round, and copies would only slow the build.
   for (${type} row = ${type}(block) * ${threads} + threadIdx.x; block < ${map.blocks} && row < ${map.row_count};
        row += (${map.blocks}) * ${threads}) {
 ${positions(type, "row", map.rows, 2)}${statements(map.closing.before + map.closing.effects, 2)}  }
