@@ -37,7 +37,7 @@ struct Plan {
   int32_t chunk;       // How many matrices one call takes.
 
   template <class T> int init(const sg::Array& a, const sg::Array& b, const sg::Array& c,
-                              bool transpose_a, bool transpose_b) {
+                              bool transpose_a, bool transpose_b, bool has_bias) {
     if (a.size() == 0 || b.size() == 0) return 0;
     batch = c.size() / (c.shape[c.rank - 2] * c.shape[c.rank - 1]);
     chunk = batch < 65535 ? batch : 65535;  // Its kernels count the batch along a grid's z axis.
@@ -50,6 +50,8 @@ struct Plan {
     const cublasOperation_t second = transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N;
     SG_CHECK(cublasLtMatmulDescSetAttribute(product, CUBLASLT_MATMUL_DESC_TRANSA, &first, 4));
     SG_CHECK(cublasLtMatmulDescSetAttribute(product, CUBLASLT_MATMUL_DESC_TRANSB, &second, 4));
+    const cublasLtEpilogue_t ending = has_bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
+    SG_CHECK(cublasLtMatmulDescSetAttribute(product, CUBLASLT_MATMUL_DESC_EPILOGUE, &ending, 4));
 
     SG_CHECK(cublasLtMatmulPreferenceCreate(&preference));
     const uint64_t limit = sg::options().workspace_limit, plenty = 32 << 20;
@@ -75,8 +77,9 @@ struct Plan {
                                             layouts[2], preference, most, ranked, &found));
     if (!found) return sg::error(sg::RuntimeError, "cuBLASLt has no algorithm for these sizes");
     char problem[80];
-    snprintf(problem, sizeof problem, "matmul: cuBLASLt %zu, ranks %d %d, transposed %d %d",
-             cublasLtGetVersion(), a.rank, b.rank, transpose_a, transpose_b);
+    snprintf(problem, sizeof problem,
+             "matmul: cuBLASLt %zu, ranks %d %d, transposed %d %d, bias %d", cublasLtGetVersion(),
+             a.rank, b.rank, transpose_a, transpose_b, has_bias);
     // A place in the ranking means nothing for other sizes.
     return sg::prepare_fastest(problem, found, /*carries_over=*/false, [&](int place) {
              choice = ranked[place];
@@ -106,7 +109,11 @@ struct Plan {
     return 0;
   }
 
-  template <class T> int run(const T* a, const T* b, const sg::Array& c, Scale<T> scale) {
+  template <class T>
+  int run(const T* a, const T* b, const void* bias, const sg::Array& c, Scale<T> scale) {
+    if (batch && bias)
+      SG_CHECK(
+          cublasLtMatmulDescSetAttribute(product, CUBLASLT_MATMUL_DESC_BIAS_POINTER, &bias, 8));
     if (batch == 0 && c.size() > 0)
       SG_CHECK(cudaMemsetAsync(c.data, 0, c.size() * sizeof(T), sg::stream()));
     const Scale<T> zero = 0;
@@ -137,8 +144,13 @@ cublas_matmul::Plan matmul;
 
 #section init_code_plan
 
+#ifdef DTYPE_INPUT_2
+const bool has_bias = true;
+#else
+const bool has_bias = false;
+#endif
 if (PLAN->matmul.init<DTYPE_OUTPUT_0>(INPUT_0, INPUT_1, OUTPUT_0, PARAMS->transpose_a,
-                                      PARAMS->transpose_b))
+                                      PARAMS->transpose_b, has_bias))
   FAIL;
 
 #section cleanup_code_plan
@@ -147,6 +159,11 @@ PLAN->matmul.cleanup();
 
 #section code
 
-if (PLAN->matmul.run<DTYPE_OUTPUT_0>(INPUT_0.as<DTYPE_INPUT_0>(), INPUT_1.as<DTYPE_INPUT_1>(),
+#ifdef DTYPE_INPUT_2
+const void* bias = INPUT_2.data;
+#else
+const void* bias = nullptr;
+#endif
+if (PLAN->matmul.run<DTYPE_OUTPUT_0>(INPUT_0.as<DTYPE_INPUT_0>(), INPUT_1.as<DTYPE_INPUT_1>(), bias,
                                      OUTPUT_0, PARAMS->scale))
   FAIL;

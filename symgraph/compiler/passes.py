@@ -21,8 +21,8 @@ from symgraph.compiler.memory import place_buffers
 from symgraph.compiler.options import Options, Target
 from symgraph.compiler.own_sizes import require_checked_in_each_step
 from symgraph.compiler.pooling import specialize_pooling
-from symgraph.compiler.precision import with_half_products, with_half_storage
-from symgraph.compiler.products import with_library_alternatives, with_small_products
+from symgraph.compiler.precision import with_approximations, with_half_products, with_half_storage
+from symgraph.compiler.products import FOLD_BIAS, with_library_alternatives, with_small_products
 from symgraph.compiler.program import Program
 from symgraph.compiler.split import split_reductions
 from symgraph.compiler.user_ops import with_outputs_held
@@ -113,6 +113,8 @@ def _in_precision(graph: FunctionGraph, options: Options, target: Target) -> Fun
     graph = _tidied(with_half_products(graph, options, target), graph, options)
     if options.precision == "bfloat16":
         graph = _tidied(with_half_storage(with_sums_in_one_pass(graph)), graph, options)
+        if target.is_gpu:
+            graph = with_approximations(graph.with_roots(rewrite(graph.roots, [FOLD_BIAS])))
     return graph
 
 

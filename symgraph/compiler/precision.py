@@ -12,9 +12,11 @@ from symgraph.compiler.function_graph import FunctionGraph
 from symgraph.compiler.options import Options, Target
 from symgraph.graph import Node, Variable, dtypes, rebuild
 from symgraph.graph.origin import building
+from symgraph.ops.approximate import APPROXIMATED, Approximate
 from symgraph.ops.broadcast import Broadcast, Squeeze
 from symgraph.ops.cast import Cast, converted
 from symgraph.ops.conv import Conv
+from symgraph.ops.elementwise import Elementwise
 from symgraph.ops.join import Concatenate
 from symgraph.ops.lowering import Inlined
 from symgraph.ops.matmul import MatMul
@@ -80,6 +82,24 @@ def with_half_storage(graph: FunctionGraph) -> FunctionGraph:
             found = frozenset([output])
         sources[output] = found
     return graph.with_roots([current.get(root, root) for root in graph.roots])
+
+
+def with_approximations(graph: FunctionGraph) -> FunctionGraph:
+    """What rounding to bfloat16 does to their argument is a hundred times their own error."""
+    half = dtypes.as_dtype("bfloat16")
+    sources: dict[Variable, frozenset[Variable]] = {}
+
+    def visit(node: Node) -> Sequence[Variable]:
+        op, [output, *others] = node.op, node.outputs
+        if found := _sources(node, sources, half):
+            is_single = output.dtype == dtypes.FLOAT32
+            if is_single and isinstance(op, Elementwise) and op.function in APPROXIMATED:
+                with building(node.origin):
+                    output = Approximate(op.function)(*node.inputs)
+            sources[output] = found
+        return [output, *others]
+
+    return graph.with_roots(rebuild(graph.roots, {}, visit))
 
 
 def _sources(

@@ -16,8 +16,15 @@ from symgraph.graph.sizes import if_negative, minimum
 from symgraph.loops.index import ravel
 from symgraph.loops.instructions import Buffer, Entry, Load
 from symgraph.loops.kernel import Kernel
+from symgraph.ops.arithmetic import add
+from symgraph.ops.biased_matmul import BiasedMatMul
+from symgraph.ops.broadcast import Broadcast
+from symgraph.ops.cast import Cast, converted
 from symgraph.ops.matmul import MatMul
+from symgraph.ops.shape import Reshape
 from symgraph.ops.small_matmul import SmallMatMul
+from symgraph.rewrites import Phase, Rule
+from symgraph.rewrites.rules import either_order, operands, producer, sizes_of
 
 # Beyond these, a library's larger tiles save more than the launches cost.
 _MOST_TERMS, _MOST_ENTRIES, _DEEPEST = 100 << 20, 1 << 20, 2048
@@ -63,6 +70,27 @@ def with_small_products(graph: FunctionGraph, *, open_too: bool) -> FunctionGrap
             return [SmallMatMul(node.op)(*node.inputs)]
 
     return graph.with_roots(rebuild(graph.roots, {}, visit))
+
+
+def _with_bias(output: Variable, total: Variable) -> Variable | None:
+    """A product and a bias that only another library call reads need no kernel in between."""
+    for x, spread in either_order(operands(total, add) if output.dtype.itemsize == 2 else ()):
+        [bias, *_], op = operands(spread, Broadcast) or [spread], producer(spread, Broadcast)
+        [product, *_] = operands((operands(x, Reshape) or [x])[0], Cast) or [x]
+        whole = producer(product, MatMul)
+        if not op or op.axes != tuple(range(total.ndim - 1)) or not whole or not product.node:
+            continue
+        if (product.dtype, product.type.shape[1:]) != (output.dtype, bias.type.shape):
+            continue
+        # cuBLASLt's fast kernels need such sizes, and it cannot add a bias to an empty sum.
+        if all(isinstance(n, int) and n and n % 8 == 0 for n in product_sizes(product.node)[1:]):
+            biased = BiasedMatMul(whole.transpose_a, whole.transpose_b, whole.scale)
+            result = biased(*product.node.inputs, converted(bias, output.dtype))
+            return Reshape()(result, *sizes_of(output))
+    return None
+
+
+FOLD_BIAS = Rule("fold_bias", Phase.SPECIALIZE, (Cast,), _with_bias, needs_sole_use=True)
 
 
 def with_library_alternatives(program: Program) -> Program:

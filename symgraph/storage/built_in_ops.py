@@ -15,6 +15,8 @@ import numpy as np
 from symgraph.graph import Op
 from symgraph.graph.node import _is_core
 from symgraph.graph.traversal import depth_first
+from symgraph.ops.approximate import Approximate
+from symgraph.ops.biased_matmul import BiasedMatMul
 from symgraph.ops.ctc import CudnnCtcLoss
 from symgraph.ops.elementwise import FUNCTIONS, ScalarFunction
 from symgraph.ops.fused_attention import Fused
@@ -35,6 +37,8 @@ _INTERNAL = (
     Holding,
     PartialReduce,
     SizeValue,
+    Approximate,
+    BiasedMatMul,
     SmallMatMul,
     Windowed,
 )

@@ -16,6 +16,8 @@ from symgraph.compiler.function_graph import prepare
 from symgraph.compiler.options import Options, Target
 from symgraph.compiler.passes import scheduled
 from symgraph.compiler.program import Place
+from symgraph.ops.biased_matmul import BiasedMatMul
+from symgraph.ops.matmul import MatMul
 
 MIXED = {"precision": "bfloat16"}
 
@@ -180,3 +182,26 @@ def test_a_transformer_stores_only_its_residual_stream_in_float32():
 def test_it_builds_for_gpus(build_for_cuda):
     _, x, gradients = residual_gradients((None, 8, 12, 12), 16)
     build_for_cuda([x], [gradients[-1], x.reshape(-1, 24).T @ x.reshape(-1, 24)], **MIXED)
+
+
+def test_a_bias_between_products_needs_no_kernel(device):
+    a, b, bias = normal(2, 5, 24), normal(24, 16), normal(16)
+    x = sg.tensor("x", (2, None, 24))
+    chained = (x @ b + bias) @ np.eye(16, dtype="float32")
+    calls = [step.node.op for step in program_for_gpu(x, [chained]).steps if hasattr(step, "node")]
+    assert [type(op) for op in calls] == [BiasedMatMul, MatMul]
+    function = sg.compile([x], chained, device=device, **MIXED)
+    product = rounded(a) @ rounded(b)
+    gap = abs(np.asarray(function(a)) - product - bias)
+    assert (gap <= 2**-7 * (abs(product) + abs(bias))).all()
+    assert np.asarray(function(a[:, :0])).shape == (2, 0, 16)
+
+
+def test_functions_of_every_bfloat16_are_within_their_bound(device):
+    values = np.arange(2**16, dtype="uint16").view(bfloat16)
+    x = sg.tensor("x", values.shape, bfloat16)
+    results = [function(x.astype("float32")) for function in (sg.exp, sg.erfc, sg.nn.sigmoid)]
+    found = sg.compile([x], results, device=device, **MIXED)(values)
+    exact = torch.tensor(values.astype("float32")).double()
+    for result, wanted in zip(found, (exact.exp(), exact.erfc(), exact.sigmoid()), strict=True):
+        assert_allclose(np.asarray(result), wanted.float(), rtol=2e-5, atol=2e-38)

@@ -1,5 +1,6 @@
 % from "params.cpp" import params
 // The device code of one symgraph function.
+#include "approximate.h"
 #include "gamma.h"
 #include "product_tile.h"
 #include "random.h"
