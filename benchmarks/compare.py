@@ -14,20 +14,23 @@ import shutil
 import subprocess
 import sys
 import time
+from functools import partial
 from importlib.metadata import distributions
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import large
 import memory
 import startup
 import tables
 import workers
 from measure import describe
 from peers import COLUMNS, OURS
-from workloads import WORKLOADS
+from workloads import LARGE, WORKLOADS, make
 
 PEERS = [library for library in COLUMNS if library != OURS]
-UNSUITED = {"cuda": ["logp", "pytensor"], "cpu": ["ocr-ragged", "resnet50", "gpt", "memory"]}
+UNSUITED = {"cuda": ["logp", "pytensor"], "cpu": ["ocr-ragged", *LARGE, "memory"]}
 PACKAGES = ["torch", "jax", "pytensor", "numpy", "nvidia-cudnn-cu13", "nvidia-cublas"]
 # The measurements in fresh processes, each with its table and the peers that it takes by default.
 WHOLE_PROCESS = {
@@ -83,18 +86,27 @@ def main() -> None:
     }
 
     def publish(name: str, *lines: str) -> None:
-        print(*lines, sep="\n", flush=True)
+        print(*lines, sep="\n", end="\n" if lines else "", flush=True)
         results["finished_after_seconds"][name] = round(time.perf_counter() - start, 1)
         if args.json:
             args.json.write_text(json.dumps(results, indent=1))
 
-    names = [name for name in args.names if name in WORKLOADS]
-    publish("the heading", tables.machine(results), *(tables.step_head(results) if names else ()))
-    records = workers.records(names, args.device, results["libraries"], args.jobs, args.profile)
+    names = [name for name in args.names if name in WORKLOADS and name not in LARGE]
+    makers = {name: partial(make, name, args.device) for name in args.names if name in LARGE}
+    head = tables.step_head(results) if names or makers else ()
+    publish("the heading", tables.machine(results), *head)
+    records = chain(
+        large.records(makers, args.device, results["libraries"], args.profile),
+        workers.records(names, args.device, results["libraries"], args.jobs, args.profile),
+    )
     for name, record in records:
         results["workloads"][name] = record
         has_failed |= bool(record["failures"])
-        publish(name, tables.step_row(results, name), *tables.step_notes(results, name))
+        if "rounds" in record:
+            publish(name, tables.step_row(results, name), *tables.step_notes(results, name))
+        else:
+            publish(f"{name}, {len(record['training'])} runs")
+    publish("the steps", *tables.large(results))
 
     for name, (measure, table, usual) in WHOLE_PROCESS.items():
         if name in args.names:

@@ -39,6 +39,22 @@ def seconds_per_step(runner: Runner, step: Callable[[], Any], count: int) -> flo
     return (time.perf_counter() - start) / count
 
 
+def summary(
+    rounds: dict[str, list[float]], columns: dict[str, str], failures: dict[str, str]
+) -> dict[str, Any]:
+    """From each runner's times and column: the fastest of each column, and the ratio."""
+    cells = {}
+    for name in sorted(rounds, key=lambda name: -statistics.median(rounds[name])):
+        low, median, high = statistics.quantiles(rounds[name])
+        cells[columns[name]] = {"runner": name, "median": median, "spread": (high - low) / median}
+    record = {"rounds": rounds, "columns": cells}
+    if len(cells) > 1 and not failures:
+        medians = {column: cell["median"] for column, cell in cells.items()}
+        own = medians.pop(OURS)
+        record["ratio"] = min(medians.values()) / own
+    return record
+
+
 class Comparison:
     """One workload in all libraries. Making it compiles, and `measure` needs a quiet machine."""
 
@@ -109,7 +125,7 @@ class Comparison:
 
     def measure(self, profile: bool = False) -> dict[str, Any]:
         """The workload's record. It has a ratio only if every runner worked and agreed."""
-        record: dict[str, Any] = {"failures": self.failures, "differences": {}, "columns": {}}
+        record: dict[str, Any] = {"failures": self.failures, "differences": {}}
         record["compile_seconds"] = self.compile_seconds
         steps, ours = [], None
         for runner in sorted(self.runners, key=lambda runner: runner.column != OURS):
@@ -124,15 +140,8 @@ class Comparison:
                 elif ours:
                     record["differences"][runner.name] = self._check(results, ours)
 
-        record["rounds"] = rounds = self._time(steps)
-        for runner, _ in sorted(steps, key=lambda s: -statistics.median(rounds[s[0].name])):
-            low, median, high = statistics.quantiles(rounds[runner.name])
-            cell = {"runner": runner.name, "median": median, "spread": (high - low) / median}
-            record["columns"][runner.column] = cell
-        medians = {column: cell["median"] for column, cell in record["columns"].items()}
-        if len(medians) > 1 and not self.failures:
-            own = medians.pop(OURS)
-            record["ratio"] = min(medians.values()) / own
+        columns = {runner.name: runner.column for runner, _ in steps}
+        record |= summary(self._time(steps), columns, self.failures)
         if profile and ours:
             with self._noting_failure("the profile"):
                 record["profile"] = self.runners[-1].profile()

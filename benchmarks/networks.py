@@ -1,7 +1,7 @@
-"""ResNet-50 and a GPT, written over `lib` as the other workloads are.
+"""ResNet-50 and a GPT, written over `lib` as the other workloads are, and data for them.
 
-Each takes its arrays in the order in which `Arrays` drew them. Their sizes are parameters, so that
-small ones can be tested.
+Each network takes its arrays in the order in which `Arrays` drew them. Its sizes are parameters, so
+that small ones can be tested.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -13,8 +13,8 @@ import numpy as np
 class Arrays:
     """Draws the first values of a network's parameters and running statistics."""
 
-    def __init__(self, rng: np.random.Generator) -> None:
-        self.rng = rng
+    def __init__(self) -> None:
+        self.rng = np.random.default_rng(0)
         self.params: list[np.ndarray] = []
         self.statistics: list[np.ndarray] = []
 
@@ -108,3 +108,30 @@ def gpt(
         return lib.cross_entropy(logits.reshape(-1, kinds), labels.reshape(-1))
 
     return function
+
+
+def textures(
+    rng: np.random.Generator, count: int, batch: int, side: int, classes: int, contrast: float = 0.5
+) -> list[list[np.ndarray]]:
+    """Batches of noisy images and their labels. Each class that occurs has a tile of its own."""
+    occurring = rng.permutation(classes)[:50]
+    tiles = rng.standard_normal((len(occurring), 3, 8, 8), "float32") * contrast
+    batches = []
+    for picks in rng.integers(len(occurring), size=(count, batch)):
+        noise = rng.standard_normal((batch, 3, side, side), "float32")
+        batches.append([np.tile(tiles[picks], (side // 8, side // 8)) + noise, occurring[picks]])
+    return batches
+
+
+def texts(
+    rng: np.random.Generator, count: int, batch: int, length: int, kinds: int
+) -> list[list[np.ndarray]]:
+    """Batches of tokens and their successors. Most follow from one of the two tokens before."""
+    tokens, successors = (
+        rng.integers(kinds, size=(length + 1, count, batch)),
+        rng.permutation(kinds),
+    )
+    for at in range(2, length + 1):
+        choices = tokens[at], successors[tokens[at - 1]], tokens[at - 2]
+        tokens[at] = np.choose(rng.choice(3, (count, batch), p=(0.1, 0.5, 0.4)), choices)
+    return [[text[:, :-1].copy(), text[:, 1:].copy()] for text in tokens.transpose(1, 2, 0)]

@@ -10,6 +10,7 @@ import tables
 import targets
 from matplotlib.figure import Figure
 from tables import Results
+from workloads import WORKLOADS
 
 
 def markdown(results: Results) -> Iterator[str]:
@@ -18,6 +19,7 @@ def markdown(results: Results) -> Iterator[str]:
     yield from (tables.step_row(results, name) for name in results["workloads"])
     for name in results["workloads"]:
         yield from tables.step_notes(results, name)
+    yield from tables.large(results)
     for table in (tables.startup, tables.memory):
         if table.__name__ in results:
             yield from table(results)
@@ -51,6 +53,8 @@ def main() -> None:
     parser.add_argument("--chart", type=Path, help="where to save it, such as docs/ratios.svg")
     args = parser.parse_args()
     results = json.loads(args.results.read_text())
+    rows = results["workloads"]
+    results["workloads"] = {name: rows[name] for name in WORKLOADS if name in rows}
     print(*markdown(results), sep="\n")
     if args.chart:
         matplotlib.rcParams["svg.fonttype"] = "none"  # Text stays text, which keeps the file small.

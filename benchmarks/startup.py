@@ -22,11 +22,16 @@ CACHES = (
 )
 
 
+def settings(cache: str) -> dict[str, str]:
+    """The environment that puts all caches into a folder, and lets compilers use every core."""
+    return {name: os.path.join(cache, name) for name in CACHES} | {
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        "TORCHINDUCTOR_COMPILE_THREADS": str(len(os.sched_getaffinity(0))),
+    }
+
+
 def _seconds(library: str, device: str, cache: str) -> float:
-    environment = os.environ | {name: os.path.join(cache, name) for name in CACHES}
-    environment["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
-    environment["TORCHINDUCTOR_COMPILE_THREADS"] = str(os.cpu_count())
-    start = time.time()
+    environment, start = os.environ | settings(cache), time.time()
     end = subprocess.check_output([sys.executable, __file__, library, device], env=environment)
     return float(end) - start
 

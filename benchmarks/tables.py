@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import targets
-from peers import COLUMNS, OURS
+from peers import COLUMNS, OURS, REFERENCE
 from startup import FILLED_RUNS, WORKLOAD
 
 Results = dict[str, Any]
@@ -88,3 +88,45 @@ def memory(results: Results) -> Iterator[str]:
         for name, peaks in record.items():
             sizes = (f"{peaks[source] / 2**20:,.0f}" for source in ("driver", "allocator"))
             yield line([f"{library}, {name}", *sizes], titles)
+
+
+def _runs(results: Results) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each training run of a large network, with its label."""
+    for name, record in results["workloads"].items():
+        runs = record.get("training", {})
+        for column in filter(runs.__contains__, [*_columns(results), REFERENCE]):
+            yield f"{name}, {column}", runs[column]
+
+
+def _large_costs(results: Results) -> Iterator[str]:
+    yield "\nSeconds from a process's start to its first step, with empty caches, and the peak of"
+    yield "device memory in MiB. Ours must be quicker than the compiled step, and no larger.\n"
+    measures = "first step", "later steps", "in tensors"
+    titles = [f"{'Network and library':26}", "Seconds", *map(str.capitalize, measures)]
+    yield from head(titles)
+    for label, run in _runs(results):
+        if peaks := run.get("memory"):
+            sizes = (f"{peaks[m] / 2**20:,.0f}" if m in peaks else "" for m in measures)
+            yield line([label, f"{run['start']['seconds']:.1f}", *sizes], titles)
+
+
+def _large_losses(results: Results) -> Iterator[str]:
+    yield "\nLosses from the same weights, and distances from the run in float32 as shares of its"
+    yield "norms: of all the losses, and of what the steps changed in each array.\n"
+    last = len(next(_runs(results))[1]["losses"])
+    steps = 1, last // 4, last // 2, last
+    titles = [f"{'Network and library':26}", *(f"Step {step}" for step in steps)]
+    titles += "All losses", "Median array", "Worst array"
+    yield from head(titles)
+    for label, run in _runs(results):
+        shares = ["", "", ""]
+        if "distances" in run:
+            losses, *arrays = run["distances"].values()
+            shares = [f"{share:.2%}" for share in (losses, statistics.median(arrays), max(arrays))]
+        yield line([label, *(f"{run['losses'][step - 1]:.4f}" for step in steps), *shares], titles)
+
+
+def large(results: Results) -> Iterator[str]:
+    if any(_runs(results)):
+        yield from _large_costs(results)
+        yield from _large_losses(results)

@@ -16,6 +16,8 @@ RATIOS: dict[str, dict[str, tuple[float, float | None]]] = {
         "ocr": (1.4, 2.5),
         "ocr-ragged": (2, None),
         "lstm": (0.5, 1.5),
+        "resnet50": (0.9, 1.3),
+        "gpt": (0.9, 1.25),
     },
     "cpu": {
         "call": (3, 10),

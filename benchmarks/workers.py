@@ -35,6 +35,8 @@ def records(
     names: Sequence[str], device: str, libraries: Sequence[str], jobs: int, profile: bool
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each workload's record, in order. A crash costs only the workloads of its process."""
+    if not names:
+        return
     workers: list[ProcessPoolExecutor] = [new_worker() for _ in names[:jobs]]
     idle: SimpleQueue[ProcessPoolExecutor] = SimpleQueue()
     for worker in workers:
@@ -59,6 +61,6 @@ def records(
         try:
             yield name, homes[name].result().submit(_measure, name, profile).result()
         except Exception as error:
-            yield name, {"columns": {}, "failures": {"its process": describe(error)}}
+            yield name, {"columns": {}, "rounds": {}, "failures": {"its process": describe(error)}}
     with ThreadPoolExecutor(jobs) as threads:
         threads.map(ProcessPoolExecutor.shutdown, workers)

@@ -11,19 +11,24 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Workload:
-    """One step computes `function(lib, *params, *inputs)`, and its gradient for any `params`.
+    """One step computes `function(lib, *params, *statistics, *inputs)`, and its gradients.
 
-    With an `optimizer` ("sgd" with momentum, or "adam") it updates them. Otherwise it returns the
-    gradients, for `seed` if the result is no scalar.
+    With an `optimizer` ("sgd" with momentum, or "adam") it updates the `params`. Otherwise it
+    returns the gradients for any that there are, for `seed` if the result is no scalar.
     """
 
     function: Callable[..., Any]
     params: Sequence[np.ndarray] = ()
     inputs: Sequence[np.ndarray] = ()
-    statistics: Sequence[np.ndarray] = ()  # Batch norm's. They come between those two.
+    statistics: Sequence[np.ndarray] = ()  # Those of batch norms, which update them
     precision: str = "tf32"
     seed: np.ndarray | None = None
     optimizer: str | None = None
+    rate: float = 1e-3
+    # With Adam's usual 1e-8 its first steps are the gradients' signs, which hide a wrong scale and
+    # flip with rounding. This costs the same, and lets the results be compared.
+    epsilon: float = 1.0
+    lessons: Sequence[Sequence[np.ndarray]] = ()  # Inputs to learn from. The first is `inputs`.
     batches: Sequence[Sequence[np.ndarray]] = ()  # Fed from the host in turn, in place of `inputs`.
     open_size: int | None = None  # symgraph compiles without knowing the axes of this size.
     needs_new_result: bool = False  # A captured step overwrites its last one.
@@ -35,10 +40,7 @@ class Workload:
 # With TF32's three digits, a few pools and ReLUs pick other winners. Rounding PyTorch's operands so
 # moves a parameter's change by up to 4%.
 TRAINING_TOLERANCE = 0.1
-RATE, MOMENTUM = 1e-3, 0.9
-# With Adam's usual 1e-8 its first steps are the gradients' signs, which hide a wrong scale and flip
-# with rounding. This costs the same, and lets the results be compared.
-EPSILON = 1.0
+MOMENTUM = 0.9
 _rng = np.random.default_rng(0)
 _training = partial(Workload, tolerance=TRAINING_TOLERANCE)
 
@@ -250,18 +252,10 @@ def resnet(
     width: int = 64,
     classes: int = 1000,
 ) -> Workload:
-    arrays = networks.Arrays(_rng)
+    arrays = networks.Arrays()
     function = networks.resnet(arrays, blocks, width, classes)
-    inputs = [_normal(batch, 3, side, side), _rng.integers(classes, size=batch)]
-    return _training(
-        function,
-        arrays.params,
-        inputs,
-        arrays.statistics,
-        "bfloat16",
-        optimizer="sgd",
-        has_layers=True,
-    )
+    lessons = networks.textures(arrays.rng, 4, batch // shrink, side, classes)
+    return _large(function, arrays, lessons, optimizer="sgd", rate=0.01, has_layers=True)
 
 
 def gpt(
@@ -273,10 +267,15 @@ def gpt(
     heads: int = 6,
     kinds: int = 128,
 ) -> Workload:
-    arrays = networks.Arrays(_rng)
+    arrays = networks.Arrays()
     function = networks.gpt(arrays, blocks, width, heads, length, kinds)
-    inputs = list(_rng.integers(kinds, size=(2, batch, length)))
-    return _training(function, arrays.params, inputs, precision="bfloat16", optimizer="adam")
+    lessons = networks.texts(arrays.rng, 20, batch // shrink, length, kinds)
+    return _large(function, arrays, lessons, optimizer="adam", rate=3e-4, epsilon=1e-8)
+
+
+def _large(function: Any, arrays: networks.Arrays, lessons: Any, **how: Any) -> Workload:
+    values = arrays.params, lessons[0], arrays.statistics
+    return Workload(function, *values, precision="bfloat16", lessons=lessons, **how)
 
 
 def open_first_axis(shrink: int, family: Callable[..., Workload], **sizes: Any) -> Workload:
@@ -325,6 +324,7 @@ WORKLOADS: dict[str, Callable[[int], Workload]] = {
     "resnet50": resnet,
     "gpt": gpt,
 }
+LARGE = "resnet50", "gpt"  # large.py measures these.
 
 
 def make(name: str, device: str) -> Workload:

@@ -4,9 +4,13 @@ import importlib
 import json
 import statistics
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+import symgraph as sg
 
 BENCHMARKS = Path(__file__).parent.parent / "benchmarks"
 
@@ -29,6 +33,9 @@ def compare_with_a_copy(load, monkeypatch):
             runner.column = library
             return [runner]
 
+        monkeypatch.setattr(sg, "compile", partial(sg.compile, mode="reference"))
+        monkeypatch.setattr(load("measure"), "SECONDS_TO_SETTLE", {"cpu": 0})
+        monkeypatch.setattr(load("measure"), "ROUNDS", 2)
         monkeypatch.setattr(load("peers"), "runners", runners)
         monkeypatch.setattr(load("workloads"), "make", lambda name, device: workload)
         return load("measure").Comparison("tiny", "cpu", ["symgraph", "copy"]).measure()
@@ -36,7 +43,7 @@ def compare_with_a_copy(load, monkeypatch):
     return compare
 
 
-def test_the_command_saves_what_the_report_shows(run_python, tmp_path):
+def test_the_command_saves_what_the_report_shows(load, run_python, tmp_path):
     saved = tmp_path / "results.json"
     options = "--device", "cpu", "--profile", "--json", saved, "--peers"
     printed = run_python(BENCHMARKS / "compare.py", "call", *options)
@@ -44,7 +51,7 @@ def test_the_command_saves_what_the_report_shows(run_python, tmp_path):
     record = results["workloads"]["call"]
     assert list(record["columns"]) == ["symgraph"]
     assert "workloads.py:" in record["profile"]
-    assert run_python(BENCHMARKS / "report.py", saved) == printed
+    assert "\n".join([*load("report").markdown(results), ""]) == printed
 
     record["ratio"] = 1.23
     saved.write_text(json.dumps(results))
@@ -53,26 +60,64 @@ def test_the_command_saves_what_the_report_shows(run_python, tmp_path):
     assert ">1.23<" in (tmp_path / "chart.svg").read_text()
 
 
-# In a process of its own, since the benchmark changes PyTorch's settings.
-AGAINST_TORCH = """
-import json, measure, workloads
-workloads.WORKLOADS = {
-    "mlp": lambda shrink: workloads.mlp(shrink, 4, (6, 5, 3)),
-    "lstm": lambda shrink: workloads.recurrent(shrink, "LSTM", 5, 2, 3, 4),
-}
-libraries = ["symgraph", "torch"]
-print(json.dumps([measure.Comparison(n, "cpu", libraries).measure() for n in workloads.WORKLOADS]))
-"""
-
-
-def test_the_ratio_is_the_fastest_peers_time_over_ours(run_python):
+@pytest.fixture(scope="module")
+def beside_torch(run_python):
+    """Records of tiny workloads. They need a process, since they change PyTorch's settings."""
     pytest.importorskip("torch")
-    mlp, lstm = json.loads(run_python("-c", AGAINST_TORCH, cwd=BENCHMARKS, TORCHDYNAMO_DISABLE=1))
-    for record, peers in (mlp, ["torch eager", "torch compiled"]), (lstm, ["torch eager"]):
-        assert not record["failures"]
-        medians = {name: statistics.median(times) for name, times in record["rounds"].items()}
-        fastest = min(medians[peer] for peer in peers)
-        assert record["ratio"] == pytest.approx(fastest / medians["symgraph"])
+    script = Path(__file__).with_name("tiny_benchmarks.py")
+    return json.loads(run_python(script, TORCHDYNAMO_DISABLE=1, OMP_NUM_THREADS=1))
+
+
+@pytest.mark.parametrize("name", ["mlp", "lstm", "resnet50", "gpt"])
+def test_the_ratio_is_the_fastest_peers_time_over_ours(beside_torch, name):
+    record = beside_torch[name]
+    assert not record["failures"]
+    medians = {name: statistics.median(times) for name, times in record["rounds"].items()}
+    ours = medians.pop("symgraph")
+    assert set(medians) == {"torch eager", *["torch compiled"] * (name == "mlp")}
+    assert record["ratio"] == pytest.approx(min(medians.values()) / ours)
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [
+        ("gpt that sees ahead", "in the losses"),
+        ("resnet50 with stale statistics", "in statistic 0"),
+    ],
+)
+def test_a_large_network_that_learns_otherwise_is_caught(beside_torch, name, reason):
+    assert reason in beside_torch[name]["failures"]["symgraph"]
+    assert "ratio" not in beside_torch[name]
+
+
+def test_the_report_shows_how_a_large_network_learns(load, beside_torch):
+    results = {"device": "cpu", "libraries": ["symgraph", "torch"], "workloads": beside_torch}
+    *_, row = (line for line in load("tables").large(results) if "| gpt, symgraph" in line)
+    run = beside_torch["gpt"]["training"]["symgraph"]
+    assert f"{run['losses'][-1]:.4f} |" in row
+    assert f"{run['distances']['the losses']:.2%} |" in row
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "reason"),
+    [
+        ([4, 3.9], [4, 3.9], "only went from 4 to 3.9"),
+        ([4, np.nan], [4, 1], "only went from 4 to nan"),
+        ([4, 1.1], [4, 1.01], "in the losses"),
+    ],
+)
+def test_losses_must_fall_and_stay_about_as_close_as_pytorchs(load, ours, theirs, reason):
+    losses = {"symgraph": ours, "torch eager": theirs, "torch float32": [4, 1]}
+    runs = {column: {"losses": values} for column, values in losses.items()}
+    assert reason in load("learning").judge(runs, {column: {} for column in runs})["symgraph"]
+
+
+def test_the_large_networks_have_their_published_sizes(load):
+    workloads = load("workloads")
+    resnet, gpt = workloads.resnet(1, batch=1), workloads.gpt(1, batch=1)
+    assert sum(param.size for param in resnet.params) == 25_557_032  # As torchvision's has
+    blocks, ends = 6 * (12 * 384**2 + 13 * 384), (128 + 256 + 2 + 128) * 384 + 128
+    assert sum(param.size for param in gpt.params) == blocks + ends
 
 
 @pytest.mark.parametrize("factor", [1.01, float("nan")])

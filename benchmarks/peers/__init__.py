@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from workloads import Workload
 
-OURS = "symgraph"
+OURS, REFERENCE = "symgraph", "torch float32"
 COLUMNS = {
     OURS: [OURS],
     "torch": ["torch eager", "torch compiled", "torch captured"],
@@ -42,7 +42,7 @@ class Runner(ABC):
 
     @abstractmethod
     def trained(self) -> Sequence[Any]:
-        """The parameters, as the optimizer has left them."""
+        """The parameters and then the statistics, as the steps have left them."""
 
     def read(self, result: Any) -> np.ndarray:
         """A copy of the result's `sample` on the host."""
@@ -50,6 +50,24 @@ class Runner(ABC):
 
     def peak_bytes(self) -> int:
         """The most device memory that the library's own allocator has held."""
+        raise NotImplementedError
+
+    # The rest is for the large networks.
+
+    def feed(self, inputs: Sequence[np.ndarray]) -> None:
+        """Replace the inputs of the steps to come."""
+        raise NotImplementedError
+
+    def around_late_compiling(self, before: Callable[[], None], after: Callable[[], None]) -> None:
+        """Have these called around any compiling that the process does within a step."""
+        return
+
+    def forget_peak(self) -> None:
+        """Leave the first step, with its search for kernels, out of `later_peaks`."""
+        return
+
+    def later_peaks(self) -> dict[str, int]:
+        """In bytes, by each measure that the library has."""
         raise NotImplementedError
 
 

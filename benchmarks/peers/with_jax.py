@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from workloads import EPSILON, MOMENTUM, RATE, Workload
+from workloads import MOMENTUM, Workload
 
 from peers import Runner
 
@@ -56,9 +56,9 @@ class JaxRunner(Runner):
     def __init__(self, workload: Workload) -> None:
         self.workload = workload
         self.optimizer = (
-            optax.sgd(RATE, MOMENTUM)
+            optax.sgd(workload.rate, MOMENTUM)
             if workload.optimizer == "sgd"
-            else optax.adam(RATE, eps=EPSILON)
+            else optax.adam(workload.rate, eps=workload.epsilon)
         )
 
     def _evaluate(self, params: Any, inputs: Any, seed: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import pytensor
 import pytensor.tensor as pt
 from pytensor.tensor.special import log_softmax
-from workloads import MOMENTUM, RATE, Workload
+from workloads import MOMENTUM, Workload
 
 from peers import Runner
 
@@ -77,7 +77,7 @@ class PyTensorRunner(Runner):
                 for param, gradient in zip(self.params, pt.grad(y, self.params), strict=True):
                     velocity = pytensor.shared(param.get_value() * 0)
                     updates[velocity] = MOMENTUM * velocity + gradient
-                    updates[param] = param - RATE * updates[velocity]
+                    updates[param] = param - workload.rate * updates[velocity]
             elif self.params:
                 seed = pt.ones_like(y) if workload.seed is None else self._input(workload.seed)
                 outputs = [y, *pt.grad(None, self.params, known_grads={y: seed})]

@@ -4,7 +4,7 @@ from itertools import cycle
 from types import SimpleNamespace
 from typing import Any
 
-from workloads import EPSILON, MOMENTUM, RATE, Workload
+from workloads import MOMENTUM, Workload
 
 import symgraph as sg
 from peers import OURS, Runner
@@ -63,9 +63,9 @@ class SymgraphRunner(Runner):
         inputs = map(self._input, workload.inputs)
         outputs = y = workload.function(lib, *self.params, *self.statistics, *inputs)
         if workload.optimizer == "sgd":
-            updates |= sg.optim.sgd(y, self.params, RATE, MOMENTUM)
+            updates |= sg.optim.sgd(y, self.params, workload.rate, MOMENTUM)
         elif workload.optimizer:
-            updates |= sg.optim.adam(y, self.params, RATE, eps=EPSILON)
+            updates |= sg.optim.adam(y, self.params, workload.rate, eps=workload.epsilon)
         elif self.params:
             seed = 1.0 if workload.seed is None else self._input(workload.seed)
             outputs = [y, *sg.vjp(y, self.params, seed)]
@@ -78,16 +78,25 @@ class SymgraphRunner(Runner):
             batches = cycle(self.workload.batches)
             return lambda: self.function(*next(batches))
         self.arguments = [self.function.device.send(array) for array in self.arguments]
+        if self.workload.lessons:
+            return lambda: self.function(*self.arguments)
         return partial(self.function, *self.arguments)
+
+    def feed(self, inputs: Sequence[Any]) -> None:
+        self.arguments.clear()
+        self.arguments += map(self.function.device.send, inputs)
 
     def wait(self, results: Any) -> None:
         self.function.device.synchronize()
 
     def trained(self) -> Sequence[Any]:
-        return [param.get_value() for param in self.params]
+        return [param.get_value() for param in self.params + self.statistics]
 
     def peak_bytes(self) -> int:
         return self.function.statistics.peak_device_bytes
+
+    def later_peaks(self) -> dict[str, int]:
+        return {"later steps": self.function.statistics.device_bytes}  # Idle blocks stay with it.
 
     def profile(self) -> str:
         return str(self.function.profile(*self.arguments))

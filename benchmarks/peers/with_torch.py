@@ -1,6 +1,7 @@
+import gc
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import chain, cycle, product
 from types import SimpleNamespace
@@ -13,9 +14,9 @@ import torch
 from torch.nn import functional
 from torch.optim.adam import adam
 from torch.optim.sgd import sgd
-from workloads import EPSILON, MOMENTUM, RATE, Workload
+from workloads import MOMENTUM, Workload
 
-from peers import Runner, sample
+from peers import REFERENCE, Runner, sample
 
 torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = True
 torch.autograd.set_multithreading_enabled(False)  # Saves two changes of thread a step.
@@ -38,29 +39,38 @@ def _ctc(log_p: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
     return functional.ctc_loss(log_p, flat, [frames] * batch, [length] * batch, reduction="none")
 
 
-def _sgd(params: Any, gradients: Any, state: Any, **how: bool) -> None:
+def _sgd(params: Any, gradients: Any, state: Any, **how: Any) -> None:
     plain = {"weight_decay": 0, "dampening": 0, "nesterov": False, "maximize": False}
-    sgd(params, gradients, *state, lr=RATE, momentum=MOMENTUM, **plain, **how)
+    sgd(params, gradients, *state, momentum=MOMENTUM, **plain, **how)
 
 
-def _adam(params: Any, gradients: Any, state: Any, **how: bool) -> None:
+def _adam(params: Any, gradients: Any, state: Any, **how: Any) -> None:
     means, powers, counts = state
     plain = {"weight_decay": 0, "amsgrad": False, "maximize": False, "capturable": True}
-    rates = {"lr": RATE, "beta1": 0.9, "beta2": 0.999, "eps": EPSILON}
-    adam(params, gradients, means, powers, [], counts, **rates, **plain, **how)
+    adam(params, gradients, means, powers, [], counts, beta1=0.9, beta2=0.999, **plain, **how)
+
+
+def _conv(x: Any, w: Any, b: Any, padding: Any = 0, groups: int = 1, stride: int = 1) -> Any:
+    return functional.conv2d(x, w, b, stride, padding, 1, groups)
 
 
 _CORE = "amax", "exp", "log", "prelu", "relu", "sigmoid", "sqrt", "tanh"
 LIB = SimpleNamespace(
     **{name: getattr(torch, name) for name in _CORE},
-    conv=lambda x, w, b, padding=0, groups=1: functional.conv2d(x, w, b, 1, padding, 1, groups),
+    batch_norm=lambda x, w, b, mean, var: functional.batch_norm(x, mean, var, w, b, training=True),
+    causal_attention=lambda *qkv: functional.scaled_dot_product_attention(*qkv, is_causal=True),
+    conv=_conv,
     cross_entropy=functional.cross_entropy,
     ctc=lambda logits, labels: _ctc(logits.log_softmax(2), labels),
+    dense=lambda x, w, b: functional.linear(x, w.T, b),
+    embedding=functional.embedding,
+    gelu=functional.gelu,
     layer_norm=lambda x, scale, bias: functional.layer_norm(x, scale.shape, scale, bias),
     max_pool=functional.max_pool2d,
     pick=lambda x, labels: x.gather(1, labels[:, None])[:, 0],
     reflect=lambda x: functional.pad(x, (1, 1, 1, 1), "reflect"),
     softplus=functional.softplus,
+    split=torch.chunk,
     stop_gradient=torch.detach,
     transpose=torch.permute,
 )
@@ -93,18 +103,24 @@ class TorchRunner(Runner):
 
     def _update(self) -> Callable[[Any, Any, Any], None]:
         """The optimizer: PyTorch's fused kernel, or a compiled one, which is faster still."""
-        update = _sgd if self.workload.optimizer == "sgd" else _adam
+        update, how = _sgd, {"lr": self.workload.rate}
+        if self.workload.optimizer == "adam":
+            update, how["eps"] = _adam, self.workload.epsilon
         if self.is_compiled:
-            return partial(torch.compile(update, dynamic=False), foreach=True)
-        return partial(update, fused=True)
+            return partial(torch.compile(update, dynamic=False), foreach=True, **how)
+        return partial(update, fused=True, **how)
+
+    def _forward(self, params: list[torch.Tensor]) -> Callable[..., Any]:
+        function = self.workload.function
+        function = torch.compile(function, dynamic=False) if self.is_compiled else function
+        self.statistics = [torch.tensor(x, device=self.device) for x in self.workload.statistics]
+        return partial(function, LIB, *params, *self.statistics)
 
     def _step(self) -> Callable[..., Any]:
         """A step from fresh parameters, as a function of the inputs."""
         workload = self.workload
         params = [self._param(param) for param in workload.params]
-        function = workload.function
-        function = torch.compile(function, dynamic=False) if self.is_compiled else function
-        forward = partial(function, LIB, *params)
+        forward = self._forward(params)
         seed = None if workload.seed is None else self._send(workload.seed)
 
         def differentiate(*inputs: torch.Tensor) -> list[torch.Tensor]:
@@ -138,8 +154,9 @@ class TorchRunner(Runner):
         with torch.cuda.graph(graph, stream=side):
             results = step()
         if self.workload.optimizer:  # Undo the warm-up.
-            for param, start in zip(self.params, self.workload.params, strict=True):
-                param.copy_(torch.from_numpy(start))
+            starts = *self.workload.params, *self.workload.statistics
+            for value, start in zip(self.trained(), starts, strict=True):
+                value.copy_(torch.from_numpy(start))
             for value in chain(*self.state):
                 value.zero_()
 
@@ -164,7 +181,8 @@ class TorchRunner(Runner):
             pin = torch.Tensor.pin_memory if self.device == "cuda" else torch.clone
             batches = cycle([[pin(torch.as_tensor(x)) for x in b] for b in self.workload.batches])
             return lambda: step(*map(self._send, next(batches)))
-        resident = partial(step, *map(self._send, self.workload.inputs))
+        self.inputs = list(map(self._send, self.workload.inputs))
+        resident = partial(step, *self.inputs)
         return self._captured(resident) if self.is_captured else resident
 
     def wait(self, results: Any) -> None:
@@ -172,7 +190,7 @@ class TorchRunner(Runner):
             torch.cuda.synchronize()
 
     def trained(self) -> Sequence[Any]:
-        return self.params
+        return self.params + self.statistics
 
     def read(self, result: Any) -> np.ndarray:
         return sample(result.detach()).cpu().numpy().copy()
@@ -199,8 +217,54 @@ class RecurrentRunner(TorchRunner):
         return differentiate
 
 
+class LargeRunner(TorchRunner):
+    """Under autocast, with channels last in the images too. It compiles in its first step."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.is_mixed = self.workload.precision == "bfloat16"
+        self.column = self.column if self.is_mixed else REFERENCE
+
+    def _send(self, array: Any) -> torch.Tensor:
+        x = torch.tensor(array, device=self.device)
+        return x.to(memory_format=torch.channels_last) if x.ndim == 4 else x
+
+    def _forward(self, params: list[torch.Tensor]) -> Callable[..., Any]:
+        autocast = torch.autocast(self.device, torch.bfloat16, self.is_mixed, cache_enabled=False)
+        return autocast(super()._forward(params))
+
+    def compile(self) -> None:
+        pass
+
+    def around_late_compiling(self, before: Callable[[], None], after: Callable[[], None]) -> None:
+        def unless_tuning(action: Callable[[], None], event: Any) -> None:
+            if event.callback_trigger.name in ("DYNAMO", "LAZY_BACKWARD"):
+                action()
+
+        torch._dynamo.on_compile_start(partial(unless_tuning, before))
+        torch._dynamo.on_compile_end(partial(unless_tuning, after))
+
+    def feed(self, inputs: Sequence[np.ndarray]) -> None:
+        for resident, array in zip(self.inputs, inputs, strict=True):
+            resident.copy_(torch.from_numpy(array))
+
+    def forget_peak(self) -> None:
+        if self.device == "cuda":
+            gc.collect()
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats()
+
+    def later_peaks(self) -> dict[str, int]:
+        return {"later steps": self.peak_bytes(), "in tensors": torch.cuda.max_memory_allocated()}
+
+
 def runners(workload: Workload, device: str) -> Iterator[Runner]:
     """Eager and compiled, each also captured, and each of those also with NHWC filters."""
+    if workload.lessons:
+        yield LargeRunner(replace(workload, precision="tf32"), device, False, False, True)
+        ways = [(False, False), (True, False), *[(True, True)] * (device == "cuda")]
+        yield from (LargeRunner(workload, device, *way, True) for way in ways)
+        return
     runner = RecurrentRunner if workload.torch_layer else TorchRunner
     may_compile = not workload.batches and not workload.torch_layer  # It skips recurrent layers.
     may_capture = not workload.batches and device == "cuda" and not workload.needs_new_result
