@@ -21,19 +21,13 @@ template <class T> struct AttentionOperands {
   Heads<T> q, k, v;
 };
 
-// An array of (samples, heads, queries, keys) that is added to the scores. Any size may be 1.
+// An array of (samples, heads, queries, keys) that is added to the scores. Either of the first two
+// sizes may be 1, and both are 0 if there is none.
 template <class T> struct Bias {
-  bool exists;
   const T* data;
-  int64_t sizes[4];
+  int64_t samples, heads;
 
-  SG_INLINE float at(int64_t sample, int64_t head, int64_t query, int64_t key) const {
-    const int64_t index[] = {sample, head, query, key};
-    int64_t offset = 0;
-    for (int axis = 0; axis < 4; axis++)
-      offset = offset * sizes[axis] + (sizes[axis] == 1 ? 0 : index[axis]);
-    return data[offset];
-  }
+  SG_INLINE bool exists() const { return samples > 0; }
 };
 
 template <class T> struct Attention : AttentionOperands<T> {

@@ -53,7 +53,9 @@ template <class T> SG_INLINE int64_t keys_seen(const Attention<T>& a, int64_t qu
 
 template <class T> SG_INLINE float score(const Attention<T>& a, float product, int64_t sample,
                                          int64_t head, int64_t query, int64_t key) {
-  return a.scale * product + (a.bias.exists ? a.bias.at(sample, head, query, key) : 0);
+  if (!a.bias.exists()) return a.scale * product;
+  const int64_t matrix = sample % a.bias.samples * a.bias.heads + head % a.bias.heads;
+  return a.scale * product + a.bias.data[(matrix * a.queries() + query) * a.keys() + key];
 }
 
 template <class T> SG_INLINE void attend(const Attention<T>& a) {

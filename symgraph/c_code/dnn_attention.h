@@ -28,10 +28,7 @@ Attention<T> attention_of(const Array* operands, const Array* results, const Par
   a.samples = results[0].shape[0], a.heads = results[0].shape[2];
   a.is_causal = params->causal;
   a.scale = 1 / sqrt(double(a.q.width));
-  if (params->has_bias) {
-    const int64_t* const sizes = operands[3].shape;
-    a.bias = {true, operands[3].as<T>(), {sizes[0], sizes[1], sizes[2], sizes[3]}};
-  }
+  if (params->has_bias) a.bias = {operands[3].as<T>(), operands[3].shape[0], operands[3].shape[1]};
   a.output = heads_of<T>(results[0]), a.log_totals = results[1].as<float>();
   return a;
 }
@@ -53,11 +50,10 @@ class CudnnAttention {
     if (greatest(a.samples, a.heads) > cudnn_most_planes) return 0;
     const cudnnHandle_t handle = cudnn();
     if (!handle) return 1;
-    const auto& [samples, heads, queries, keys] = a.bias.sizes;
     const std::string key =
         pass + text({std::is_same_v<T, float16>, a.samples, a.heads, a.queries(), a.keys(),
-                     a.q.width, a.v.width, a.q.stored_heads, a.is_causal, samples, heads, queries,
-                     keys, options().deterministic, int64_t(limit)});
+                     a.q.width, a.v.width, a.q.stored_heads, a.is_causal, a.bias.samples,
+                     a.bias.heads, options().deterministic, int64_t(limit)});
     // cuDNN's kernel cache would make plans for new sizes sooner, but in 9.19 their results are
     // wrong.
     plan_ = dnn::shared<dnn::Plan>(handle, key, [&] {
@@ -82,7 +78,7 @@ class CudnnAttention {
                                        {id(Name::output), a.output.data},
                                        {id(Name::log_totals), a.log_totals},
                                        {id(Name::scale), &a.scale}});
-    if (a.bias.exists) addresses.push_back({id(Name::bias), a.bias.data});
+    if (a.bias.exists()) addresses.push_back({id(Name::bias), a.bias.data});
     if (a.is_causal) addresses.push_back({id(Name::hidden), &hidden});
     const cudnnHandle_t handle = cudnn();
     return !handle || check(plan_->run(handle, addresses, scratch), "cuDNN's attention");

@@ -34,23 +34,25 @@ struct AttentionGradientPlan {
   size_t means_bytes, sums_bytes;
 
   template <class T> int prepare(const Attention<T>& a, const AttentionGradient<T>& g) {
-    const auto bytes_for = [](int64_t floats) {
-      return ceil_ratio(floats * sizeof(float), 256) * 256;
-    };
-    const bool sums_in_memory = !options().deterministic;
     means_bytes = bytes_for(a.query_rows());
-    sums_bytes = sums_in_memory ? bytes_for(a.query_rows() * a.q.width) : 0;
     // NVIDIA's own wrapper keeps these from the engines, or guards them with a further mask.
     const bool is_unsafe =
         (a.queries() == 1 && a.keys() == 1) || (cudnnGetVersion() <= 91500 && a.keys() % 128);
-    const size_t limit = options().workspace_limit;
-    const auto graph = [&] { return AttentionGraph(a, g, sums_in_memory); };
-    if (!is_unsafe && sums_bytes <= limit &&
-        cudnn.prepare(a, sums_in_memory ? "sums" : "gradient", limit - sums_bytes, graph))
-      return 1;
+    const bool has_few_keys = a.keys() <= 4 * a.q.width;  // Storing the scores' gradient then pays.
+    for (const bool sums_in_memory : {!has_few_keys, has_few_keys}) {
+      sums_bytes = sums_in_memory ? bytes_for(a.query_rows() * a.q.width) : 0;
+      const size_t limit = options().workspace_limit;
+      if (is_unsafe || sums_bytes > limit || (sums_in_memory && options().deterministic)) continue;
+      const auto graph = [&] { return AttentionGraph(a, g, sums_in_memory); };
+      if (cudnn.prepare(a, sums_in_memory ? "sums" : "gradient", limit - sums_bytes, graph))
+        return 1;
+      if (cudnn) break;
+    }
     request_workspace(means_bytes + (cudnn ? sums_bytes + cudnn.workspace_bytes() : 0));
     return 0;
   }
+
+  static size_t bytes_for(int64_t floats) { return ceil_ratio(floats * sizeof(float), 256) * 256; }
 
   template <class T> int run_cudnn(const Attention<T>& a, const AttentionGradient<T>& g) const {
     using Name = AttentionArray;

@@ -117,7 +117,8 @@ template <class T> class AttentionGraph : public MatrixGraph {
     product(weights, heads(Array::v, a_.v), heads(Array::output, a_.output));
   }
 
-  // With `sums_in_memory`, blocks add their shares of the gradient by q up in any order.
+  // With `sums_in_memory`, blocks add up their shares of the gradient by q, in any order. Otherwise
+  // cuDNN stores the gradient by the scores, for a product of its own.
   AttentionGraph(const Attention<T>& attention, const AttentionGradient<T>& g, bool sums_in_memory)
       : a_(attention) {
     const Tensor q = heads(Array::q, a_.q), k = columns(Array::k, a_.k);
@@ -168,8 +169,8 @@ template <class T> class AttentionGraph : public MatrixGraph {
 
   Tensor scores_of(const Tensor& q, const Tensor& k) {
     const Tensor scores = apply(CUDNN_POINTWISE_MUL, {product(q, k), scale_});
-    if (!a_.bias.exists) return scores;
-    const dnn::Sizes sizes(a_.bias.sizes, a_.bias.sizes + 4);
+    if (!a_.bias.exists()) return scores;
+    const dnn::Sizes sizes = {a_.bias.samples, a_.bias.heads, a_.queries(), a_.keys()};
     return apply(CUDNN_POINTWISE_ADD,
                  {scores, array(id(Array::bias), narrow, sizes, dnn::dense_strides(sizes))});
   }

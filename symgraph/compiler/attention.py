@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from symgraph.compiler.function_graph import FunctionGraph
-from symgraph.compiler.lower import memory_of
 from symgraph.compiler.options import Options, Target
 from symgraph.compiler.precision import cast_early
 from symgraph.graph import Node, Size, Variable, Variables, dtypes, rebuild
@@ -21,11 +20,11 @@ from symgraph.ops.broadcast import AssertSize, Broadcast, Squeeze, with_axes
 from symgraph.ops.cast import converted
 from symgraph.ops.fused_attention import FusedAttention, FusedAttentionGradient
 from symgraph.ops.join import Concatenate
-from symgraph.ops.logic import isfinite, select, where
+from symgraph.ops.logic import isfinite, where
 from symgraph.ops.shape import Reshape, Transpose
 from symgraph.ops.slicing import Slice
 from symgraph.rewrites import Phase, Rule, active_rules, rewrite
-from symgraph.rewrites.rules import number, operands, producer, sizes_of
+from symgraph.rewrites.rules import operands, producer, sizes_of
 
 _VIEWS = AssertSize, Reshape, Slice, Squeeze, Transpose
 _swapped = Transpose((0, 2, 1, 3))  # The heads with the positions.
@@ -49,6 +48,8 @@ def _fused_dtype(node: Node, options: Options, target: Target) -> np.dtype | Non
     """What the fused op would compute in, or None if there is none for this node."""
     architecture = target.architecture or 0
     if not target.is_gpu or architecture < 80 or options.kernels == "own":
+        return None
+    if options.deterministic and architecture >= 100:  # The heuristics there do not promise it.
         return None
     q, _, v, *_ = node.inputs[isinstance(node.op, AttentionGradient) :]
     widths = range(8, (256 if architecture // 10 == 9 else 128) + 1, 8)
@@ -85,17 +86,15 @@ def _fused(op: Attending, inputs: Variables, half: np.dtype) -> Variable:
 
 
 def _compact(bias: Variable, causal: bool) -> Variable:
-    """An equivalent bias with size 1 where it repeats, whose rows have 0 as their greatest value.
+    """An equivalent bias that is stored once for the samples and the heads that share it.
 
-    Beside a row that is all -1e9, the gradient could not recover the weights from their total.
+    cuDNN's gradient is wrong if the queries share it. And beside a row that is all -1e9 it could
+    not recover the weights from their total, so each row gets 0 as its greatest value.
     """
-    op = producer(bias, Broadcast)
-    core = operands(bias, Broadcast)[0] if op else bias
-    is_boolean = [number(x) for x in operands(memory_of(core), select)[1:]] == [0, -np.inf]
-    full = (2, 3) if causal and not is_boolean else (3,)
-    sizes = {axis: sizes_of(bias)[axis] if axis in full else 1 for axis in (op.axes if op else ())}
-    bias = with_axes(core, sizes)
-    return bias if is_boolean else less_peak(up_to_query(bias) if causal else bias)
+    if op := producer(bias, Broadcast):
+        sizes = {axis: 1 if axis < 2 else sizes_of(bias)[axis] for axis in op.axes}
+        bias = with_axes(operands(bias, Broadcast)[0], sizes)
+    return less_peak(up_to_query(bias) if causal else bias)
 
 
 def _packed(q: Variable, k: Variable, v: Variable) -> Variable | None:

@@ -12,7 +12,7 @@ from symgraph.ops.c_op import C_CODE, COp
 
 @record
 class Fused(COp):
-    """The last inputs are q, k, v and perhaps a bias, of whose sizes all but the last may be 1."""
+    """The last inputs are q, k, v and perhaps a bias, which samples and heads may share."""
 
     causal: bool
     packed: bool  # Whether q, k and v are one array, given three times, with a third for each.

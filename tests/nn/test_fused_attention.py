@@ -60,6 +60,7 @@ def test_an_array_is_packed_however_its_thirds_are_taken_but_only_in_their_order
         ("float32", 64, H100, {"precision": "tf32"}, False),
         ("float16", 256, Target("cuda", 80), {}, False),
         ("float16", 64, Target("cuda", 75), {}, False),
+        ("float16", 64, Target("cuda", 100), {"deterministic": True}, False),
         ("float16", 64, Target("cpu"), {}, False),
         ("float16", 64, H100, {"kernels": "own"}, False),
         ("float16", 12, H100, {}, False),
@@ -72,11 +73,11 @@ def test_where_it_is_fused(dtype, width, target, options, is_fused):
     assert ("fused_attention" in labels, "matmul" in labels) == (is_fused, not is_fused)
 
 
-def test_a_boolean_mask_of_the_keys_is_not_repeated_for_each_query():
+def test_a_mask_is_not_repeated_for_each_head():
     x, mask = sg.tensor("x", (2, 3, 5, 8), "float16"), sg.tensor("mask", (2, 1, 1, 5), "bool")
     nodes = specialized([x, mask], [sg.nn.attention(x, x, x, causal=True, mask=mask)])
     [fused] = [node for node in nodes if node.op.label == "fused_attention"]
-    assert fused.inputs[3].type.shape == (2, 1, 1, 5)
+    assert fused.inputs[3].type.shape == (2, 1, 5, 5)
 
 
 def assert_within_rounding(actual, expected, dtype):
@@ -141,13 +142,13 @@ def test_cuda_with_a_packed_array_under_check_mode(gpu):
         (64, True, None, {}),
         (128, False, None, {"deterministic": True}),
         (32, False, (None, 1, 1, None), {}),
-        (64, True, (1, 1, None, None), {}),
+        (64, True, (1, None, None, None), {}),
         (64, False, None, {"workspace_limit": 0}),
     ],
 )
 def test_cuda_engines(gpu, width, causal, mask_shape, options):
     function = compiled(gpu, width, width, "bfloat16", causal, mask_shape, **options)
-    for queries, keys in (256, 256), (77, 201), (1, 50):
+    for queries, keys in (128, 128), (77, 601):
         assert_agrees(
             function, (queries, keys, width, width, (2, 3)), "bfloat16", causal, mask_shape
         )
