@@ -3,7 +3,7 @@
 Lines of varying length are joined from scikit-learn's 8 x 8 digits. The network has convolutions
 and pooling, and learns through CTC, so nothing tells it where one digit ends and the next begins.
 It is tested on lines made of digits that it has never seen. With --export, a C program can
-then read lines with no Python.
+then read lines with no Python. Under `mpirun -n 4`, four ranks share each batch.
 """
 
 import argparse
@@ -72,9 +72,9 @@ class Reader:
         logits = self.conv(h, CLASSES, (1, 1))[:, :, 0].transpose(2, 0, 1)  # Frames first.
         frames = widths // STRIDE
 
-        loss = sg.nn.ctc_loss(logits, labels, frames, lengths).sum() / lengths.sum().astype(
-            "float32"
-        )
+        digits = lengths.sum().astype("float32")
+        loss = sg.nn.ctc_loss(logits, labels, frames, lengths).sum() / digits
+        loss = sg.distributed.data_parallel(loss, self.params, weight=digits)
         self.train = sg.compile(
             [images, widths, labels, lengths, rate],
             loss,
@@ -119,10 +119,11 @@ def edit_distance(a: str, b: str) -> int:
 
 def train(reader: Reader, lines: Lines, steps: int) -> list[float]:
     losses = []
+    share, is_first = max(1, 32 // sg.distributed.size()), sg.distributed.rank() == 0
     batches = sg.data.prefetch(
-        (lines.batch(32) for _ in range(steps)), reader.train.device, padding=0
+        (lines.batch(share) for _ in range(steps)), reader.train.device, padding=0
     )
-    progress = tqdm(batches, desc="training", total=steps, unit="step")
+    progress = tqdm(batches, desc="training", total=steps, unit="step", disable=not is_first)
     for step, batch in enumerate(progress):
         rate = 4e-3 * min((step + 1) / 50, 1 - step / steps)
         losses.append(reader.train(*batch, rate))
@@ -198,9 +199,15 @@ def main() -> None:
     except (RuntimeError, ValueError) as error:
         parser.exit(1, f"{error}\n")
     compiled = time.perf_counter()
-    print(f"compiled for {device} in {compiled - started:.1f} s")
+    rank, ranks = sg.distributed.rank(), sg.distributed.size()
+    if rank == 0:
+        others = f" on {ranks} ranks" if ranks > 1 else ""
+        print(f"compiled for {device}{others} in {compiled - started:.1f} s")
 
-    losses = train(reader, Lines(train_images, train_digits, args.seed, distort=True), args.steps)
+    lines = Lines(train_images, train_digits, args.seed + rank, distort=True)
+    losses = train(reader, lines, args.steps)
+    if rank != 0:  # All have the same weights, so one reports.
+        return
     counts = reader.train.statistics
     replays = f", {counts.replays} CUDA graph replays" if device.is_gpu else ""
     seconds = time.perf_counter() - compiled

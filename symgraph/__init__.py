@@ -33,6 +33,7 @@ __all__ = [
     "constant",
     "custom_vjp",
     "data",
+    "distributed",
     "draw",
     "grad",
     "hessian",
@@ -71,6 +72,7 @@ _LATER = {
     "check_grad": "gradient_check",
     "compile": "runtime.function",
     "data": "data",
+    "distributed": "distributed",
     "draw": "inspection",
     "load": "storage",
     "load_weights": "storage",
@@ -82,7 +84,7 @@ _LATER = {
 }
 
 if _typing.TYPE_CHECKING:
-    from symgraph import data
+    from symgraph import data, distributed
     from symgraph.gradient_check import check_grad
     from symgraph.inspection import draw, pprint
     from symgraph.rewrites.users import match, rewrite

@@ -39,4 +39,5 @@ def test_the_reference_names_everything_public():
     prose = re.sub(r"```.*?```", "", (ROOT / "docs/reference.md").read_text(), flags=re.S)
     words = set(re.findall(r"\w+", " ".join(re.findall("`[^`]+`", prose))))
     public = [*sg.__all__, *sg.nn.__all__, *sg.optim.__all__, *sg.data.__all__]
+    public += sg.distributed.__all__
     assert [name for name in public if name not in words] == []

@@ -31,6 +31,7 @@ class Module:
     runtime: Path
     arguments_on_host: frozenset[int]  # Those that are used as sizes.
     has_openmp: bool
+    has_collectives: bool
     origins: Sequence[Origin]  # It refers to the user's operations by their position here.
     callbacks: Sequence[Node]  # For each op that it has Python run, a node.
     adopted: Sequence[Shared]  # See `FunctionGraph`.
@@ -91,17 +92,18 @@ def build_module(graph: FunctionGraph, options: Options, target: Target) -> Modu
                 origins = list(dict.fromkeys([*origins, *graph.origins, *checking]))
                 parts += users_fingerprint(graph, origins, options, target)
             key = digest(parts)
-        key, found = _look_up(key)
-        if found:
-            progress.log("DEBUG", f"found a function in the cache, in {found[0]}")
-        else:
-            from symgraph.compiler.module_files import (
-                build_entry,  # A hit needs none of the passes.
-            )
+        with cache.one_rank_at_a_time(key):
+            key, found = _look_up(key)
+            if found:
+                progress.log("DEBUG", f"found a function in the cache, in {found[0]}")
+            else:
+                from symgraph.compiler.module_files import (
+                    build_entry,  # A hit needs none of the passes.
+                )
 
-            found = build_entry(key, graph, origins, options, target)
+                found = build_entry(key, graph, origins, options, target)
         folder, notes = found
-        noted = frozenset(notes["on_host"]), notes["has_openmp"]
+        noted = frozenset(notes["on_host"]), notes["has_openmp"], notes["has_collectives"]
         return Module(folder, runtime.result(), *noted, origins, callbacks, graph.adopted)
 
 

@@ -8,12 +8,12 @@ import os
 import shutil
 import warnings
 import zlib
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from symgraph.compiler import cache_folders, pins
+from symgraph.compiler import cache_folders, launcher, pins
 from symgraph.compiler.cache_folders import MANIFEST, cache_root
 
 REMEDY = "make room, or set SYMGRAPH_CACHE_DIR to a folder that you can write to"
@@ -86,8 +86,21 @@ def create(key: str, fill: Callable[[Path], Any]) -> Path:
 
 def provide(key: str, fill: Callable[[Path], Any]) -> Path:
     """The entry's folder, which is made unless it exists."""
-    found = find(key)
-    return found[0] if found else create(key, fill)
+    with one_rank_at_a_time(key):
+        found = find(key)
+        return found[0] if found else create(key, fill)
+
+
+@contextmanager
+def one_rank_at_a_time(key: str) -> Iterator[None]:
+    """Ranks need the same entries at the same moment, so one makes each and the others find it."""
+    with ExitStack() as held:
+        if launcher.is_launched():
+            with suppress(OSError):
+                (root := cache_root()).mkdir(0o700, parents=True, exist_ok=True)
+                cache_folders.require_private(root)
+                held.enter_context(pins.claim(root, f"making {key}", waits=True))
+        yield
 
 
 def _write(folder: Path, fill: Callable[[Path], Any]) -> None:

@@ -3,19 +3,20 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from symgraph.compiler.program import OpCall, Step, flattened
+from symgraph.compiler.program import OpCall, Step, flattened, meeting_of
 from symgraph.loops.instructions import Buffer
 from symgraph.ops.c_op import COp
+from symgraph.ops.exchange import Agree
 
 
-def dependencies(steps: Sequence[Step]) -> list[list[int]]:
+def dependencies(steps: Sequence[Step], only_for_data: bool = False) -> list[list[int]]:
     """For each step, the earlier ones that it waits for, less those that the others imply.
 
     A plan adds to these where buffers share memory in its arena.
     """
     ancestors: list[int] = []  # A bit for each.
     direct: list[list[int]] = []
-    for needed in _conflicts(steps):
+    for needed in _conflicts(steps, only_for_data):
         direct.append([])
         implied = 0
         while remaining := needed & ~implied:
@@ -37,12 +38,12 @@ def flat_dependencies(steps: Sequence[Step]) -> list[list[int]]:
     return found
 
 
-def _conflicts(steps: Sequence[Step]) -> Iterator[int]:
+def _conflicts(steps: Sequence[Step], only_for_data: bool) -> Iterator[int]:
     """For each step, a bit for each earlier one that it must follow."""
     writer: dict[Buffer, int] = {}
     readers: dict[Buffer, list[int]] = defaultdict(list)  # Since the last write.
     faulting = 0
-    exclusive: list[int] = []
+    last_in: dict[str, int] = {}  # For each lane.
     for number, step in enumerate(steps):
         reads, writes = step.reads, step.writes
         needed = {writer[buffer] for buffer in (*reads, *writes) if buffer in writer}
@@ -52,9 +53,17 @@ def _conflicts(steps: Sequence[Step]) -> Iterator[int]:
         for buffer in reads:
             readers[buffer].append(number)
 
-        ops = [inner.node.op for inner in flattened([step]) if isinstance(inner, OpCall)]
-        if any(isinstance(op, COp) and not op.concurrent for op in ops):
-            needed.update(exclusive[-1:])
-            exclusive.append(number)
-        yield sum(1 << earlier for earlier in needed) | (faulting if step.is_commit else 0)
+        if not only_for_data and (lane := _lane(step)):
+            needed.update([last_in[lane]] if lane in last_in else [])
+            last_in[lane] = number
+        reads_faults = step.is_commit or meeting_of(step) == Agree.number
+        yield sum(1 << earlier for earlier in needed) | (faulting if reads_faults else 0)
         faulting |= step.can_fault << number
+
+
+def _lane(step: Step) -> str | None:
+    """The steps in one lane keep their order."""
+    if meeting_of(step):
+        return "ranks"
+    ops = [inner.node.op for inner in flattened([step]) if isinstance(inner, OpCall)]
+    return "exclusive" if any(isinstance(op, COp) and not op.concurrent for op in ops) else None

@@ -57,14 +57,14 @@ def module_fingerprint(graph: FunctionGraph, options: Options, target: Target) -
     yield from (own_sources(), np.__version__, target)
     yield options.changed(workspace_limit=None)  # Only plans depend on that.
     yield list(RULES)
-    yield from _structure(graph)
+    yield from structure(graph)
 
 
 def users_fingerprint(
     expanded: FunctionGraph, origins: Sequence[Origin], options: Options, target: Target
 ) -> Iterator[Any]:
     """For a graph once users' gradients and rewrite rules have run, which may bring in anything."""
-    yield from _structure(expanded, origins)
+    yield from structure(expanded, origins)
     ops = [unwrapped(node.op) for node in expanded.nodes]
     for op in {
         op.identity: op for op in ops if isinstance(op, COp) and not op._is_built_in
@@ -83,7 +83,7 @@ def _code_of(op: COp, device: str) -> Iterator[Any]:
     yield from _contents(sections.with_local_headers(files, added.include_dirs))
 
 
-def _structure(graph: FunctionGraph, origins: Sequence[Origin] = ()) -> Iterator[Any]:
+def structure(graph: FunctionGraph, origins: Sequence[Origin] = ()) -> Iterator[Any]:
     numbers: dict[Any, int] = {origin: position for position, origin in enumerate(origins)}
 
     def number(item: Any) -> int:

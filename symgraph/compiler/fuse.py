@@ -8,7 +8,7 @@ from symgraph.graph import Node, Variable, nodes_in_order, sizes
 from symgraph.graph.sizes import Atom
 
 
-def _schedule(graph: FunctionGraph) -> tuple[dict[Node, int], dict[Atom, int]]:
+def schedule(graph: FunctionGraph) -> tuple[dict[Node, int], dict[Atom, int]]:
     """The nodes in the order to run, each with its stage; and the stage of each measured size.
 
     Nodes run as early as they can, so that a layer's weight gradient does not wait for the whole
@@ -32,7 +32,7 @@ def _sizes_in(variable: Variable) -> sizes.Shape:
 
 
 def fuse(graph: FunctionGraph, target: Target) -> Program:
-    order, known_from = _schedule(graph)
+    order, known_from = schedule(graph)
     fuser = Fuser(Context(graph, target, list(order)))
     for node, stage in order.items():
         if not fuser.context.scopes.open_steps(node.outputs[0]):

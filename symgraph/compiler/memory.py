@@ -1,8 +1,9 @@
 """Says where each buffer lives and for which steps. Offsets follow per plan, in arena.h."""
 
 from dataclasses import replace
+from itertools import pairwise
 
-from symgraph.compiler.program import Place, Placement, Program, Repeat, Step, flattened
+from symgraph.compiler.program import Place, Placement, Program, Repeat, Step, flattened, meeting_of
 from symgraph.loops.instructions import Buffer
 
 _ALIGNMENT = 256
@@ -19,6 +20,8 @@ def place_buffers(program: Program) -> Program:
                 starts.setdefault(buffer, (stage, number))
                 ends[buffer] = max(end, ends.get(buffer, 0))
             number += 1
+    for buffer, end in _still_being_sent(program):
+        ends[buffer] = max(end, ends[buffer])
     ends.update(dict.fromkeys(program.measured.values(), number))
     placements = {b: Placement(Place.ARENA, 0, *start, ends[b]) for b, start in starts.items()}
 
@@ -35,6 +38,12 @@ def place_buffers(program: Program) -> Program:
         placements[buffer] = Placement(Place.CONSTANT, offset)
         offset += -(-value.nbytes // _ALIGNMENT) * _ALIGNMENT
     return replace(program, placements=placements)
+
+
+def _still_being_sent(program: Program) -> list[tuple[Buffer, int]]:
+    """An exchange keeps its memory up to the next, as a step that took it over would wait."""
+    meetings = [(n, step) for n, step in enumerate(flattened(program.steps)) if meeting_of(step)]
+    return [(b, end) for (_, step), (end, _) in pairwise(meetings) for b in _touched(step)]
 
 
 def _touched(step: Step) -> list[Buffer]:

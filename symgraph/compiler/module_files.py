@@ -12,7 +12,7 @@ from symgraph.compiler.memory import constant_data
 from symgraph.compiler.module_source import DEVICE_FILE, ModuleSource, print_module
 from symgraph.compiler.options import Options, Target
 from symgraph.compiler.passes import scheduled
-from symgraph.compiler.program import Program
+from symgraph.compiler.program import Program, meeting_of
 from symgraph.compiler.workers import Workers, in_parallel
 from symgraph.graph import Origin
 from symgraph.graph.memo import remembering
@@ -39,6 +39,7 @@ def _store(key: str, program: Program, source: ModuleSource, target: Target) -> 
     libraries = [library_named(name) for name in source.libraries]
     notes: dict[str, Any] = {
         "libraries": {library.name: library.identity for library in libraries},
+        "has_collectives": any(map(meeting_of, program.steps)),
         "on_host": sorted(program.graph.scalars.values()),
     }
 

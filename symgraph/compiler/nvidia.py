@@ -13,8 +13,15 @@ HEADERS = {
     "nvrtc": [],
     "cublasLt": ["cublasLt.h", "nv/target"],
     "cudnn": ["cudnn.h"],
+    "nccl": [],
 }
-_TITLES = {"cudart": "the CUDA runtime", "nvrtc": "NVRTC", "cublasLt": "cuBLAS", "cudnn": "cuDNN"}
+_TITLES = {
+    "cudart": "the CUDA runtime",
+    "nvrtc": "NVRTC",
+    "cublasLt": "cuBLAS",
+    "cudnn": "cuDNN",
+    "nccl": "NCCL",
+}
 _REMEDY = "install symgraph with its cuda extra, as in: pip install '.[cuda]'"
 
 

@@ -71,6 +71,7 @@ class Target:
 
     device: str
     architecture: int | None = None
+    is_distributed: bool = False  # Otherwise, collectives are compiled away.
 
     @property
     def is_gpu(self) -> bool:

@@ -10,6 +10,7 @@ from symgraph.compiler.attention import specialize_attention
 from symgraph.compiler.bind_sizes import bind_added_sizes, bind_sizes
 from symgraph.compiler.bundle import bundle_maps
 from symgraph.compiler.cells import with_cells_fused
+from symgraph.compiler.collectives import check_collectives, with_agreement, with_exchanges
 from symgraph.compiler.column_sums import with_sums_in_one_pass
 from symgraph.compiler.commit import commit_updates
 from symgraph.compiler.ctc import specialize_ctc
@@ -65,6 +66,7 @@ def stabilized(graph: FunctionGraph, options: Options) -> FunctionGraph:
     """The graph that reference mode runs."""
     has_gradients = any(isinstance(node.op, Gradient) for node in graph.nodes)
     graph = differentiated(graph, options)
+    check_collectives(graph)
     if not has_gradients:  # Those have had it done. Later, constants would fold as written.
         graph = _rewritten(graph, [Phase.STABILIZE], options)
     return _after("stabilize", _rewritten(graph, [Phase.CANONICALIZE, Phase.STABILIZE], options))
@@ -88,10 +90,12 @@ def scheduled(graph: FunctionGraph, options: Options, target: Target) -> Program
     graph = _after("choose precision", _in_precision(graph, options, target))
     graph = _after("specialize pooling", specialize_pooling(graph, target))
     graph = _after("split reductions", split_reductions(graph, target))
+    graph = _after("fill buckets", with_exchanges(graph, target))
     graph = _after("add copies", add_copies(graph, target, options))
     program = _after("fuse", fuse(graph, target))
     program = _after("add library alternatives", with_library_alternatives(program))
     program = _after("commit updates", commit_updates(program))
+    program = _after("add the ranks' agreement", with_agreement(program))
     if target.is_gpu:
         program = _after("bundle maps", bundle_maps(program))
     return _after("place buffers", place_buffers(program))

@@ -73,11 +73,11 @@ def release(root: Path) -> None:
 
 
 @contextmanager
-def claim(root: Path, key: str | None) -> Iterator[None]:
-    """Keep new pins on a key, or on all, waiting. Raises `BlockingIOError` if there is one."""
+def claim(root: Path, key: str | None, waits: bool = False) -> Iterator[None]:
+    """Keep new pins on a key, or on all, waiting. A pin raises `BlockingIOError` or `waits`."""
     descriptor = _open(root, os.O_RDWR)
     try:
-        _lock(descriptor, _TRY, fcntl.F_WRLCK, key)
+        _lock(descriptor, _WAIT if waits else _TRY, fcntl.F_WRLCK, key)
         try:
             yield
         finally:

@@ -15,6 +15,7 @@ from symgraph.graph.records import record
 from symgraph.graph.sizes import Atom
 from symgraph.loops.instructions import Buffer
 from symgraph.loops.kernel import Bundle, Kernel
+from symgraph.ops.exchange import Meeting
 
 
 @record
@@ -101,6 +102,12 @@ def flattened(steps: Iterable[Step]) -> Iterator[Step]:
         yield step
         if isinstance(step, Repeat):
             yield from flattened([*step.body, *step.settling])
+
+
+def meeting_of(step: Step) -> int:
+    """The number of a step that all ranks take together, and 0 for any other."""
+    op = step.node.op if isinstance(step, OpCall) else None
+    return op.number if isinstance(op, Meeting) else 0
 
 
 class Place(enum.Enum):

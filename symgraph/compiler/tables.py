@@ -23,6 +23,7 @@ from symgraph.compiler.program import (
     Repeat,
     Step,
     flattened,
+    meeting_of,
 )
 from symgraph.compiler.size_table import SizeTable
 from symgraph.compiler.statement_source import FAULT_RECORD, KernelSource, Parameter
@@ -136,6 +137,7 @@ class Tables:
             self._origins[node.origin],
             int(op.capturable),
             int(self._target.is_gpu and op.only_launches(self._options.kernels)),
+            meeting_of(call),
             len(call.inputs),
             [self._operand(operand) for operand in (*call.inputs, *call.outputs)],
             self._sizes.numbers(size_values(size.type for size in node.sizes)),

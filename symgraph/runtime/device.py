@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from symgraph.compiler import launcher
 from symgraph.compiler.build import build_runtime
 from symgraph.compiler.nvidia import nvidia_library
 from symgraph.compiler.options import Target
@@ -30,6 +31,7 @@ _gpu_process: int | None = None  # The process that first used a GPU.
 class Device:
     """`Device("cpu")`, `"cuda"`, `"cuda:N"` or `"auto"`. None reads `SYMGRAPH_DEVICE`.
 
+    "cuda" is the first GPU, and under `mpirun` the rank's own.
     There is one object for each device, and all functions on a GPU share its `stream`.
     """
 
@@ -50,7 +52,7 @@ class Device:
     def _describe(self, name: str) -> None:
         self.name = name
         self._ordinal = int(name.partition(":")[2] or 0)
-        self._target = Target("cpu")
+        self._target = Target("cpu", None, launcher.is_launched())
         self._held: deque[tuple[Event, Any]] = deque()
         self._lock = threading.RLock()
         self._loaded: Any = None
@@ -58,7 +60,7 @@ class Device:
             gpus = _gpus()
             if self._ordinal >= len(gpus):
                 raise ValueError(f"there is no {name}: this machine has {len(gpus)} GPUs")
-            self._target = Target("cuda", gpus[self._ordinal])
+            self._target = Target("cuda", gpus[self._ordinal], launcher.is_launched())
 
     @property
     def is_gpu(self) -> bool:
@@ -168,7 +170,9 @@ def _gpus() -> list[int]:
 
 def _resolved(name: Any) -> str:
     if name == "auto":
-        return "cuda:0" if _has_usable_gpu() else "cpu"
+        name = "cuda" if _has_usable_gpu() else "cpu"
+    if name == "cuda" and (position := launcher.local_rank()):
+        name = f"cuda:{position % len(_gpus())}"  # A scheduler may show each rank just its own.
     if not isinstance(name, str) or not re.fullmatch(r"cpu|cuda(:\d+)?", name):
         raise ValueError(f"a device is 'cpu', 'cuda', 'cuda:N' or 'auto', not {name!r}")
     return name if name == "cpu" else f"cuda:{int(name.partition(':')[2] or 0)}"

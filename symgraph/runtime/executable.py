@@ -22,6 +22,7 @@ from symgraph.runtime.device_array import DeviceArray
 from symgraph.runtime.gpu_arguments import GpuView, conformed, gpu_view, hold_foreign, host_array
 from symgraph.runtime.profile import Profile, read_profile
 from symgraph.runtime.python_ops import Callbacks
+from symgraph.runtime.ranks import world
 from symgraph.runtime.signature import about_argument, check_shapes, sizes_of_call
 from symgraph.runtime.state import STATE, Permit
 
@@ -71,6 +72,9 @@ class Executable:
         self.calls_back = bool(self.module.callbacks)
         self._callback = self._callback_for_python_ops() if self.calls_back else ffi.NULL
         self._handle = self._open(options)
+        self.has_collectives = self.module.has_collectives
+        if self.has_collectives:
+            self._runtime.sg_join(self._handle, world().link)
         # No lock guards these: a callback could need it while its holder waits for the device.
         self._idle_slots = [_Slots(self._graph)]
 

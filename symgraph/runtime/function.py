@@ -15,6 +15,7 @@ from symgraph.graph.leaves import tensor
 from symgraph.graph.types import known_sizes
 from symgraph.graph.variable import METHODS
 from symgraph.ops.c_op import COp
+from symgraph.ops.collectives import Collective
 from symgraph.ops.substitution import Pairs, as_mapping, value_for
 from symgraph.ops.user_ops import unwrapped
 from symgraph.runtime.caller import Caller
@@ -58,6 +59,10 @@ class Function:
         self.__call__ = self._engine.with_shortcut(
             self._caller.call, is_single, self._caller.permit
         )
+        if self._engine.has_collectives:
+            from symgraph.runtime.ranks.joint_call import JointCall  # Others do without it.
+
+            self.__call__ = JointCall(self.__call__, graph, options, device)
         self.__wrapped__ = self._caller.call  # For `inspect.signature`.
         if device.is_gpu and not options.deterministic:
             report_tuning(self)
@@ -70,6 +75,8 @@ class Function:
         engine = self._engine
         if not isinstance(engine, Executable):
             raise ValueError("a function in reference mode has no steps to profile")
+        if engine.has_collectives:
+            raise ValueError("ranks cannot time their steps alone; profile it without mpirun")
         values = in_order(self.inputs, args, kwargs)
         with self._caller.in_progress(values) as arguments:
             return engine.profile(arguments)
@@ -84,6 +91,13 @@ class Function:
         if (mode := self._options.mode) != "fast" or not isinstance(self._engine, Executable):
             raise ValueError(
                 f"a function in {mode} mode needs Python; to export it, use mode='fast'"
+            )
+        if self._engine.has_collectives or any(
+            isinstance(n.op, Collective) for n in self._graph.nodes
+        ):
+            raise ValueError(
+                "a function with all_reduce, broadcast or data_parallel needs Python to reach the "
+                "other ranks; export one that is compiled without them"
             )
         module, target = self._engine.module, self.device._target
         if module.folder.exists() and module.runtime.exists():

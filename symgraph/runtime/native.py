@@ -15,7 +15,10 @@ from symgraph.compiler import cache
 from symgraph.compiler.fingerprint import digest
 from symgraph.compiler.toolchain import INCLUDE, load_library
 
-_HEADERS = INCLUDE / "symgraph.h", INCLUDE.parent / "runtime" / "streams.h"
+_HEADERS = (
+    INCLUDE / "symgraph.h",
+    *(INCLUDE.parent / "runtime" / n for n in ("streams.h", "ranks.h")),
+)
 
 # By `sg_error.kind`, from 1.
 _ERRORS = (

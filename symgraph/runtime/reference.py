@@ -8,16 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from symgraph.compiler import launcher
 from symgraph.compiler.function_graph import FunctionGraph, SizeCheck
 from symgraph.compiler.options import Options
 from symgraph.graph import Constant, Node, Shape, Size, Variable, leaves_of, sizes
 from symgraph.graph.origin import building
 from symgraph.graph.sizes import Expr, Substitution
+from symgraph.ops.collectives import Collective
 from symgraph.ops.loop import Carry, Loop, LoopParts, Scopes
 from symgraph.ops.sizes import SizeValue
 from symgraph.ops.user_ops import is_handle, runs_in_python
 from symgraph.runtime.gpu_arguments import host_array
 from symgraph.runtime.python_ops import PythonOp
+from symgraph.runtime.ranks import world
 from symgraph.runtime.signature import about_argument, check_shapes
 from symgraph.runtime.state import STATE, Permit
 
@@ -46,6 +49,12 @@ class Interpreter:
         }
         self._python_ops = {node: PythonOp.of(node) for node in nodes if runs_in_python(node.op)}
         self.calls_back = bool(self._python_ops)
+        self.has_collectives = launcher.is_launched() and any(
+            isinstance(node.op, Collective) for node in nodes
+        )
+        self.exchange: Callable[[Node, np.ndarray], np.ndarray] = (
+            world().exchange if self.has_collectives else lambda node, x: x
+        )
         self._uses = Counter(
             [*self._graph.roots, *(v for used in self._operands.values() for v in used)]
         )
@@ -73,6 +82,8 @@ class Interpreter:
         updates = {
             shared: np.array(values[new], order="C") for shared, new in graph.updates.items()
         }
+        if self.has_collectives:
+            world().agree()
         for shared, storage in updates.items():
             STATE.replace(shared, storage)
         return results
@@ -108,6 +119,8 @@ class Interpreter:
             inputs = [np.array(values[variable], order="C") for variable in node.inputs]
             shapes = [tuple(map(known.of, output.type.shape)) for output in node.outputs]
             return [*map(np.array, self._python_ops[node].run(inputs, shapes, node.origin))]
+        if isinstance(node.op, Collective):
+            return [self.exchange(node, values[node.inputs[0]])]
         if node not in self._bodies:
             return _apply(node, values, known, self._graph.operands.get(node.origin))
         loop, inner = LoopParts.of(node), ChainMap({}, values)

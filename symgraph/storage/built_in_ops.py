@@ -19,6 +19,7 @@ from symgraph.ops.approximate import Approximate
 from symgraph.ops.biased_matmul import BiasedMatMul
 from symgraph.ops.ctc import CudnnCtcLoss
 from symgraph.ops.elementwise import FUNCTIONS, ScalarFunction
+from symgraph.ops.exchange import Meeting
 from symgraph.ops.fused_attention import Fused
 from symgraph.ops.reduce import PartialReduce
 from symgraph.ops.sizes import SizeValue
@@ -35,6 +36,7 @@ _INTERNAL = (
     Fused,
     HeldSize,
     Holding,
+    Meeting,
     PartialReduce,
     SizeValue,
     Approximate,

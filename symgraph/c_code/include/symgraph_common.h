@@ -89,6 +89,9 @@ struct FaultRecord {
   int64_t a, b;
 };
 
+// The remainder of an id by this is the `ErrorKind` of the fault.
+constexpr int fault_kinds = 8;
+
 // Reports bad data from inside a kernel or a parallel loop. Get one from `sg::fault`.
 struct Fault {
   FaultRecord* record;

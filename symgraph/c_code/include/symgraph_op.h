@@ -91,6 +91,7 @@ struct Services {
                        void** data) = 0;
   virtual const Array* held_output(const Array& handle) = 0;
   virtual int call_back(int number) = 0;
+  virtual const void* ranks() = 0;
   virtual int threads_for(int64_t, double) { return 1; }
   virtual void run(const Job& job) {
     if (job.count > 0) job.work(job.context, 0, job.count, 0);

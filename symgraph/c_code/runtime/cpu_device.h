@@ -54,6 +54,7 @@ class Device {
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
 
+  void limit_threads(int most) { ThreadPool::get().limit(most); }
   void synchronize() {}
   void check_call(uint64_t) {}
   void drain() {}

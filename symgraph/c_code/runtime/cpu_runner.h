@@ -2,6 +2,7 @@
 #pragma once
 
 #include "loops.h"
+#include "meeting.h"
 
 namespace sg {
 
@@ -43,6 +44,11 @@ class Runner : public Backend {
   void run_step(StageSteps& steps, int number) {
     const Step& step = instance_.step(number);
     if (step.op) {
+      if (step.op->meeting) {
+        const Meeting meeting(instance_, steps, {&number, 1});
+        meeting.hold({});
+        meeting.close();
+      }
       instance_.run_op(*step.op, steps.op_plan(number), steps.stage);
     } else {
       slots_.clear();

@@ -117,7 +117,7 @@ class Device {
     fault_.reset();
     const std::lock_guard<std::mutex> lock(failures_mutex_);
     failures_[calls_] = {call_of(*seen_, calls_), error};
-    last_failure_ = calls_;
+    last_failure_ = calls_, has_reported_fault = true;
     throw error;
   }
 
@@ -137,11 +137,13 @@ class Device {
   // now, since its plan may be about to go.
   void drain() { may_have_fault_ ? read_fault() : cudaStreamSynchronize(stream_); }
 
+  void limit_threads(int) {}
   uint64_t next_call() { return ++calls_; }
   void expect_faults() { may_have_fault_ = true; }
   cudaStream_t compute_stream() { return stream_; }
 
   FaultRecord* faults = nullptr;
+  bool has_reported_fault = false;  // Until the other ranks have been told.
   cudaStream_t capture_stream = nullptr, copy_stream = nullptr;
   Staging staging;
   MemoryPool pool;

@@ -9,6 +9,7 @@
 #include "cuda_graph.h"
 #include "cuda_tuner.h"
 #include "loops.h"
+#include "meeting.h"
 
 namespace sg {
 
@@ -35,6 +36,8 @@ class Runner : public Backend {
     std::vector<Changing> changing = {};
     char* arena = nullptr;  // Where it was at capture.
     int runs_before_capture = 0;
+    std::vector<int> meetings = {};  // The steps that all ranks take together.
+    int64_t joint_capture = 0;       // The number that the ranks gave the graph.
   };
 
  public:
@@ -82,7 +85,8 @@ class Runner : public Backend {
           });
         continue;
       }
-      if (!patch(steps, segment)) capture(steps, segment);
+      if (!segment.meetings.empty()) prepare_jointly(steps, segment);
+      else if (!patch(steps, segment)) capture(steps, segment);
       SG_REQUIRE(cudaGraphLaunch(segment.graph->executable(), device_.compute_stream()));
       instance_.statistics.replays++;
     }
@@ -106,6 +110,8 @@ class Runner : public Backend {
         segments.push_back({is_capturable(number)});
       Segment& segment = segments.back();
       segment.steps.push_back(number);
+      if (const OpCall* op = instance_.step(number).op; op && op->meeting)
+        segment.meetings.push_back(number);
       std::vector<int>& after = segment.after.emplace_back();
       for (int inner = number; inner < instance_.next_step(number); inner++) {
         positions[inner] = segment.steps.size() - 1;
@@ -204,6 +210,26 @@ class Runner : public Backend {
     if (!launches_.patching(graph, run.nodes, [&] { queue(steps, number); })) return false;
     run.values = values_;
     return true;
+  }
+
+  // NCCL needs all ranks to launch graphs from one capture, so if one needs a new one, all do.
+  // Nothing that can fail comes between the last meeting and the launch.
+  void prepare_jointly(StageSteps& steps, Segment& segment) {
+    const Meeting meeting(instance_, steps, {segment.meetings.data(), segment.meetings.size()});
+    if (!patch(steps, segment)) segment.joint_capture = 0;
+    const Meeting::News news = meeting.hold({segment.joint_capture, device_.has_reported_fault});
+    const int64_t number = news.capture ? 0 : ++instance_.ranks->captures;
+    if (news.has_reported_fault) {  // Until all have cleared it, a fault voids every call.
+      device_.has_reported_fault = false;
+      device_.check_faults();
+    }
+    if (number) {
+      segment.joint_capture = 0;
+      capture(steps, segment);
+      segment.joint_capture = number;
+    }
+    if (number || news.has_reported_fault) meeting.hold({});
+    meeting.close();
   }
 
   void capture(StageSteps& steps, Segment& segment) {

@@ -44,32 +44,31 @@ class FaultMessages {
  public:
   uint32_t add(ErrorKind kind, const char* format, const Label& label) {
     const std::lock_guard<std::mutex> lock(mutex_);
-    do last_++;
-    while (!last_ || messages_.count(last_));
-    messages_[last_] = {kind, format, label};
-    return last_;
+    do last_ += fault_kinds;
+    while (!last_ || messages_.count(last_ / fault_kinds));
+    messages_[last_ / fault_kinds] = {format, label};
+    return last_ + kind % fault_kinds;
   }
 
   void remove(uint32_t number) {
     const std::lock_guard<std::mutex> lock(mutex_);
-    messages_.erase(number);
+    messages_.erase(number / fault_kinds);
   }
 
   Error error_for(const FaultRecord& record) {
     const std::lock_guard<std::mutex> lock(mutex_);
-    const auto found = messages_.find(uint32_t(record.id));
+    const auto found = messages_.find(uint32_t(record.id) / fault_kinds);
     if (found == messages_.end()) return {RuntimeError, "an op raised a fault of a dropped plan"};
     Message message = found->second;
     for (const int64_t value : {record.a, record.b}) {
       const size_t place = message.format.find("%lld");
       if (place != std::string::npos) message.format.replace(place, 4, std::to_string(value));
     }
-    return {message.kind, message.label.around(message.format)};
+    return {ErrorKind(record.id % fault_kinds), message.label.around(message.format)};
   }
 
  private:
   struct Message {
-    ErrorKind kind;
     std::string format;
     Label label;
   };

@@ -58,6 +58,11 @@ class Function {
 
   Device& device() { return instance_.device; }
 
+  void join(sg_ranks* ranks) {
+    instance_.ranks = ranks;
+    device().limit_threads(ranks->threads);
+  }
+
   void bind(int index, void* data) {
     const std::lock_guard<std::mutex> lock(mutex_);
     if (index < 0 || size_t(index) >= program_.state.size())

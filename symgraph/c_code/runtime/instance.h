@@ -12,6 +12,7 @@
 #include "errors.h"
 #include "held_outputs.h"
 #include "order.h"
+#include "ranks.h"
 
 namespace sg {
 
@@ -228,12 +229,18 @@ class Instance {
     throw Error{TypeError, "sg::allocate needs an output that the op sizes, and its element type"};
   }
 
+  Label label(int origin, const std::string& shapes = "") const {
+    const Label found = origin >= 0 && size_t(origin) < labels_.size() ? labels_[origin] : Label{};
+    return {found.before + shapes, found.after};
+  }
+
   Device& device;
   const Program program;
   Options options;
   const std::string tuning_folder;
   int (*const is_interrupted)();
   int64_t next_check = 0;  // When to ask that again, in nanoseconds.
+  sg_ranks* ranks = nullptr;
   Frame frame;
   HeldOutputs held{device};
   sg_statistics statistics = {};
@@ -299,6 +306,7 @@ class Instance {
     int call_back(int number) override {
       return attempt([&] { context_->instance->call_back(number, *context_->plan); });
     }
+    const void* ranks() override { return context_->instance->ranks; }
     Preparation prepare_fastest(const Candidates& candidates) override {
       try {
         if (!context_->plan) throw Error{RuntimeError, "prepare_fastest belongs in init_code_plan"};
@@ -342,11 +350,6 @@ class Instance {
     static ContextServices services;
     *module.services = &services;
     return module;
-  }
-
-  Label label(int origin, const std::string& shapes = "") const {
-    const Label found = origin >= 0 && size_t(origin) < labels_.size() ? labels_[origin] : Label{};
-    return {found.before + shapes, found.after};
   }
 
   // Runs module code, and throws the error that it sets.

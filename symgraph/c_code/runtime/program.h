@@ -59,6 +59,7 @@ struct Launch {
 struct OpCall : EntryPoints {
   int origin;
   bool capturable, only_launches;
+  int meeting;  // Not 0 if all ranks take the step together, and negative for the last such.
   int inputs;
   List<Operand> operands;  // The inputs, then the outputs.
   List<SizeRef> sizes;
@@ -173,7 +174,8 @@ class TableReader {
   const OpCall& read_call() {
     OpCall& op = make<OpCall>();
     static_cast<EntryPoints&>(op) = module_.entry_points.begin()[number()];
-    (*this)(op.origin, op.capturable, op.only_launches, op.inputs, op.operands, op.sizes);
+    (*this)(op.origin, op.capturable, op.only_launches, op.meeting, op.inputs, op.operands,
+            op.sizes);
     return op;
   }
   const Loop& read_loop() {

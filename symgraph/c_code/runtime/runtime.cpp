@@ -34,6 +34,8 @@ int sg_bind(sg_function* function, int index, void* data) {
   return with(function->device(), [&](auto&) { function->bind(index, data); });
 }
 
+void sg_join(sg_function* function, sg_ranks* ranks) { function->join(ranks); }
+
 int sg_call(sg_function* function, const sg_array* arguments, sg_array* results, uint64_t* call) {
   return sg_call_unlocking(function, arguments, results, call, nullptr, nullptr);
 }

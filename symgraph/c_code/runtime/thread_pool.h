@@ -86,7 +86,12 @@ class ThreadPool {
 
   int threads_for(int64_t count, double cycles) const {
     if (count < 2 || cycles < 2 * cycles_for_a_thread) return 1;
-    return std::min({double(members_.size()), double(count), cycles / cycles_for_a_thread});
+    return std::min({double(most_), double(count), cycles / cycles_for_a_thread});
+  }
+
+  // From now on, jobs take no more threads than this, unless it is 0.
+  void limit(int threads) {
+    if (threads && threads < most_) most_ = threads;
   }
 
   // While the pool is busy, the job runs on the calling thread alone.
@@ -192,6 +197,7 @@ class ThreadPool {
   const int chosen_ = chosen_threads();
   // The first is whichever thread calls.
   std::vector<Member> members_ = std::vector<Member>(chosen_ ? chosen_ : Processors().count());
+  std::atomic<int> most_{int(members_.size())};
   int running_ = 1;
   bool can_grow_ = true;
   std::atomic<bool> is_busy_{false};

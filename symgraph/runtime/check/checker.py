@@ -11,9 +11,11 @@ import numpy as np
 from symgraph.compiler.function_graph import FunctionGraph
 from symgraph.compiler.options import Options
 from symgraph.graph import Node, Origin, Variable
+from symgraph.ops.collectives import Collective
 from symgraph.ops.loop import Loop, Scopes
 from symgraph.ops.user_ops import Collect, HeldSize, is_handle, runs_in_python
 from symgraph.rewrites import Phase, Rule
+from symgraph.runtime.check.exchanges import Exchanges
 from symgraph.runtime.check.nans import source_of_nan
 from symgraph.runtime.check.rounding import Difference, first_difference
 from symgraph.runtime.check.watching import (
@@ -30,6 +32,7 @@ from symgraph.runtime.check.watching import (
 from symgraph.runtime.device import Device
 from symgraph.runtime.executable import Executable
 from symgraph.runtime.gpu_arguments import host_array
+from symgraph.runtime.ranks import world
 from symgraph.runtime.signature import about_argument, check_shapes
 from symgraph.runtime.state import STATE, Permit
 
@@ -44,6 +47,7 @@ class Checker(Executable):
         self._singles = SingleNodes(options, device)
         self._reference = self._reference_with(())
         self.calls_back |= self._reference.calls_back
+        self.has_collectives |= self._reference.has_collectives
 
     def _reference_with(self, rules: Sequence[Rule]) -> Reference:
         """Users' rules that stabilize are meant to change values, so the reference has them."""
@@ -63,9 +67,13 @@ class Checker(Executable):
             updated = list(self._reference.graph.updates)
             results = super().run(*values)
             try:
+                if self.has_collectives:
+                    world().reopen()
                 self._device.synchronize()
                 actual = [*map(np.asarray, [*results, *(v.storage for v in updated)])]
                 check.require_equal(actual)
+                if self.has_collectives:
+                    world().agree()
             except BaseException:
                 self._restore(given)
                 raise
@@ -92,6 +100,8 @@ class _Check:
     def __init__(self, checker: Checker, given: Given) -> None:
         self._checker, self._given, self._options = checker, given, checker._options
         self._reference, self._visits = checker._reference, 0
+        self._exchanges = Exchanges() if checker.has_collectives else None
+        self._reference.exchange = self._exchanges or self._reference.exchange
         self._expected = self._run_checking_c_ops(self._reference)
         if problem := source_of_nan(self._expected, self._again(self._reference)):
             raise FloatingPointError(problem)
@@ -122,7 +132,8 @@ class _Check:
 
     def _difference(self, actual: Arrays) -> Difference | None:
         again = self._again(self._reference)
-        return first_difference(actual, self._expected, again, self._options.precision)
+        compare = self._exchanges.first_difference if self._exchanges else first_difference
+        return compare(actual, self._expected, again, self._options.precision)
 
     def require_equal(self, actual: Arrays) -> None:
         if not (found := self._difference(actual)):
@@ -138,7 +149,7 @@ class _Check:
     def _blame_a_rule(self) -> None:
         """Finds the first use of a user's rule after which the reference itself differs."""
         rules = [r for r in self._options.users_rules if r.phase is not Phase.STABILIZE]
-        if not rules:
+        if not rules or self._exchanges:  # One rank cannot run another graph's collectives.
             return
         self._run_checking_c_ops(self._checker._reference_with(rules))  # Rules may bring some in.
         uses: list[tuple[str, Origin]] = []
@@ -167,7 +178,10 @@ class _Check:
     def _blame_a_node(self) -> None:
         """Bisects the graph. Each of its beginnings is compiled whole, so fusion is kept."""
         graph, scopes = self._reference.graph, Scopes()
-        nodes = [node for node in graph.nodes if not scopes.open_steps(node.outputs[0])]
+        joint = _needing_other_ranks(graph) if self._exchanges else set()
+        if any(variable.node in joint for variable in graph.measured.values()):
+            return
+        nodes = [n for n in graph.nodes if not scopes.open_steps(n.outputs[0]) and n not in joint]
 
         def difference_up_to(last: int) -> Difference | None:
             later = set(graph.nodes).difference(nodes[: last + 1])
@@ -194,6 +208,14 @@ class _Check:
         actual = [*map(np.asarray, module.run(*(self._given[v] for v in whole.given_as)))]
         expected = reference.watched(self._given)
         return first_difference(actual, expected, self._again(reference), options.precision)
+
+
+def _needing_other_ranks(graph: FunctionGraph) -> set[Node]:
+    found: set[Node] = set()
+    for node in graph.nodes:
+        if isinstance(node.op, Collective) or any(v.node in found for v in node.inputs):
+            found.add(node)
+    return found
 
 
 def _runs_alone(node: Node) -> bool:

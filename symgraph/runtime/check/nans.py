@@ -6,6 +6,7 @@ from functools import reduce
 import numpy as np
 
 from symgraph.graph import Node, dtypes
+from symgraph.ops.collectives import Collective
 from symgraph.ops.conv import Conv
 from symgraph.ops.cumsum import Cumsum
 from symgraph.ops.elementwise import Elementwise
@@ -30,6 +31,8 @@ def _count(arrays: Arrays) -> int:
 def _made(visit: Visit, output: np.ndarray) -> np.ndarray:
     """Where the output has a NaN that it does not owe to one among the inputs."""
     made, op = _nans(output), visit.node.op
+    if isinstance(op, Collective):  # The rank that made it reports it.
+        return np.zeros_like(made)
     if not made.any() or not _count(visit.inputs):
         return made
     if isinstance(op, Elementwise):

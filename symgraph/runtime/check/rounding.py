@@ -15,6 +15,7 @@ from symgraph.graph import Node, dtypes
 from symgraph.ops.attention import Attending
 from symgraph.ops.c_op import COp
 from symgraph.ops.cast import Cast
+from symgraph.ops.collectives import AllReduce
 from symgraph.ops.conv import Conv
 from symgraph.ops.ctc import CtcLoss
 from symgraph.ops.elementwise import Elementwise
@@ -32,7 +33,7 @@ _OF_PRODUCTS = {"full": 0, "tf32": 2.0**-10, "bfloat16": 2.0**-7}  # In float32,
 _MARGIN = 3
 _RARE = 50  # For so many elements that noise explains, one may need a chance that no trial had.
 # Each of their results rounds many terms.
-_COMBINING = (Attending, COp, Normalizing, Product, Scatter, Sum)
+_COMBINING = (AllReduce, Attending, COp, Normalizing, Product, Scatter, Sum)
 _EXACT = {
     *("absolute", "fabs", "negative", "positive", "copysign", "sign", "heaviside", "where"),
     *("maximum", "minimum", "fmax", "fmin", "relu", "floor", "ceil", "trunc", "rint"),

@@ -1,0 +1,36 @@
+"""What `mpirun` tells a process through its environment. Reading that does not start MPI."""
+
+import os
+
+# Open MPI's variable comes first, and then those of MPICH's family and of schedulers.
+_RANK = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PMI_ID")
+_SIZE = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
+_LOCAL_SIZE = ("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
+_LOCAL_RANK = (
+    "OMPI_COMM_WORLD_LOCAL_RANK",
+    "MPI_LOCALRANKID",
+    "PALS_LOCAL_RANKID",
+    "SLURM_LOCALID",
+)
+
+
+def _number(names: tuple[str, ...]) -> int | None:
+    values = (os.environ.get(name, "") for name in names)
+    return next((int(value) for value in values if value.isdecimal()), None)
+
+
+def is_launched() -> bool:
+    return _number(_RANK) is not None
+
+
+def promised_size() -> int | None:
+    return _number(_SIZE)
+
+
+def promised_local_size() -> int | None:
+    return _number(_LOCAL_SIZE)
+
+
+def local_rank() -> int:
+    """This rank's number among those on its host."""
+    return (is_launched() and _number(_LOCAL_RANK + _RANK)) or 0

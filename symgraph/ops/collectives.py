@@ -1,0 +1,92 @@
+"""Ops whose result depends on the operands of all ranks. `symgraph.distributed` applies them."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from symgraph.graph import (
+    GradientRule,
+    Gradients,
+    Node,
+    Op,
+    TensorType,
+    Variable,
+    Variables,
+    dtypes,
+)
+from symgraph.graph.records import record
+from symgraph.ops.cast import converted
+from symgraph.ops.logic import equal
+
+Reduction = Literal["sum", "mean", "max", "min"]
+
+
+class Collective(Op):
+    """Its operand has 32 or 64 bits. With one rank, it gives that operand back.
+
+    A gradient is that of the sum of all ranks' costs, by this rank's operand.
+    """
+
+    def infer(self, x: TensorType) -> TensorType:
+        if x.dtype.itemsize < 4:
+            raise TypeError(f"ranks cannot exchange {x.dtype}")
+        return TensorType(x.shape, x.dtype)
+
+
+@record
+class AllReduce(Collective):
+    """The operand of "max" and "min" holds no NaN, and that of "mean" holds floats."""
+
+    reduction: Reduction
+
+    def grad(self, inputs: Variables, outputs: Variables, seeds: Variables) -> Gradients:
+        if self.reduction in ("sum", "mean"):
+            return [self(seeds[0])]
+        total, is_extreme = AllReduce("sum"), converted(equal(*inputs, *outputs), seeds[0].dtype)
+        return [total(seeds[0]) * is_extreme / total(is_extreme)]
+
+
+@record
+class FromRoot(Collective):
+    """The operand of one rank."""
+
+    root: int
+
+    def grad(self, inputs: Variables, outputs: Variables, seeds: Variables) -> Gradients:
+        return [ToRoot(self.root)(seeds[0])]
+
+
+@record
+class ToRoot(Collective):
+    """On one rank the sum of all operands, and zeros on the others."""
+
+    root: int
+
+    def grad(self, inputs: Variables, outputs: Variables, seeds: Variables) -> Gradients:
+        return [FromRoot(self.root)(seeds[0])]
+
+
+@record
+class DataParallel(GradientRule):
+    """Its first input, the ranks' mean loss. Then come this rank's loss and the parameters.
+
+    A gradient flows into this rank's loss, and what it adds up to at a parameter is averaged.
+    """
+
+    results = 1
+
+    def grad(self, inputs: Variables, outputs: Variables, seeds: Variables) -> Gradients:
+        return [None, seeds[0]]
+
+
+def require_roots_below(size: int, nodes: Iterable[Node]) -> None:
+    """A graph may have been saved by more ranks than there are now."""
+    for node in nodes:
+        if isinstance(node.op, (FromRoot, ToRoot)) and not 0 <= node.op.root < size:
+            problem = f"root must be a rank from 0 to {size - 1}, not {node.op.root}"
+            raise ValueError(node.origin.describe([], problem))
+
+
+def travelling(collective: Collective, x: Any) -> Variable:
+    """Applies the op in the nearest dtype that both MPI and NCCL have."""
+    wide = dtypes.widened(x.dtype) if dtypes.is_float(x.dtype) else dtypes.INT32
+    return converted(collective(x if x.dtype.itemsize >= 4 else converted(x, wide)), x.dtype)
