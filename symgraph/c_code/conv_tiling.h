@@ -1,7 +1,7 @@
 // Chooses the tiles for the kernels of cuda_tiled_conv.c, and launches them.
 #pragma once
 
-#include "conv.h"
+#include "conv_method.h"
 #include "conv_tiles.h"
 #include "symgraph_cuda.h"
 
@@ -55,18 +55,17 @@ constexpr BlockStyle sliding_styles[] = {{2, 2, 1, 128}, {2, 1, 2, 128}, {4, 1, 
 constexpr BlockStyle gradient_styles[] = {{2, 3, 2, 128}, {2, 3, 1, 128}, {2, 4, 1, 128},
                                           {2, 4, 1, 64},  {2, 2, 3, 192}, {2, 1, 4, 256}};
 
-class TiledConv {
+class TiledConv : public ConvMethod {
  public:
-  TiledKernels kernels;  // Null unless the node is float32 with its channels last.
+  TiledKernels kernels;
 
-  int style_count(const Conv& conv) const {
-    if (!kernels.slide.kernel || !options().allow_tf32 || options().kernels == Kernels::library)
-      return 0;
+  int variant_count(const Conv& conv) const override {
+    if (!options().allow_tf32 || options().kernels == Kernels::library) return 0;
     return (conv.computed == ConvOperand::filter ? sizeof gradient_styles : sizeof sliding_styles) /
            sizeof(BlockStyle);
   }
 
-  Preparation prepare(const Conv& conv, int style_number) {
+  Preparation prepare(const Conv& conv, int style_number) override {
     if (ask_device()) return Preparation::failed;
     computed_ = conv.computed;
     const bool is_gradient = computed_ == ConvOperand::filter;
@@ -85,7 +84,10 @@ class TiledConv {
     return Preparation::ready;
   }
 
-  int run(const Conv& conv) const {
+  Preparation run(const Conv& conv) const override { return failed_if(launch(conv)); }
+
+ private:
+  int launch(const Conv& conv) const {
     float *image = conv.image.as<float>(), *filter = conv.filter.as<float>();
     float *output = conv.output.as<float>(), *scratch = static_cast<float*>(workspace());
     if (computed_ != ConvOperand::filter) {
@@ -102,7 +104,6 @@ class TiledConv {
                                 scratch, filter);
   }
 
- private:
   int ask_device() {
     int device;
     SG_CHECK(cudaGetDevice(&device));

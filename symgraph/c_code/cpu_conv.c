@@ -138,10 +138,6 @@ sg::products::ConvPlan<DTYPE_OUTPUT_0> conv;
 
 PLAN->conv.choose({INPUT_0, INPUT_1, OUTPUT_0, PARAMS, SIZES});
 
-#section support_code_struct
+#section code
 
-int APPLY_SPECIFIC(conv)(const sg::Array& first, const sg::Array& second, const sg::Array& result,
-                         const PARAMS_TYPE* params) {
-  PLAN->conv.run({first, second, result, params, SIZES});
-  return 0;
-}
+PLAN->conv.run({INPUT_0, INPUT_1, OUTPUT_0, PARAMS, SIZES});

@@ -128,22 +128,19 @@ __global__ void conv_accumulate(int64_t count, bool is_first, DTYPE_OUTPUT_0* pa
 #include "conv.h"
 
 namespace sg::nn {
-template <class T> struct ConvKernels {
-  Launcher<void(ConvShape, const T*, const T*, T*)> output, image, filter;
-  Launcher<void(Geometry, int64_t, int64_t, bool, const T*, T*)> reframe;
-  Launcher<void(int64_t, bool, T*, void*)> accumulate;
+template <class T> struct DirectConv {
+  Launcher<void(ConvShape, const T*, const T*, T*)> for_output, for_image, for_filter;
+
+  int run(const Conv& conv) const {
+    T *image = conv.image.as<T>(), *filter = conv.filter.as<T>(), *output = conv.output.as<T>();
+    const int64_t count = conv.result().size();
+    if (conv.computed == ConvOperand::output)
+      return for_output(grid_for(count), conv.shape, image, filter, output);
+    if (conv.computed == ConvOperand::image)
+      return for_image(grid_for(count), conv.shape, output, filter, image);
+    const int64_t terms = conv.shape.samples * conv.shape.geometry.out().volume();
+    const int threads = terms > 256 ? 256 : 32;
+    return for_filter(grid_for(count * threads, threads), conv.shape, image, output, filter);
+  }
 };
-
-template <class T> int convolve_directly(const Conv& conv, const ConvKernels<T>& kernels) {
-  T *image = conv.image.as<T>(), *filter = conv.filter.as<T>(), *output = conv.output.as<T>();
-  const int64_t count = conv.result().size();
-  if (conv.computed == ConvOperand::output)
-    return kernels.output(grid_for(count), conv.shape, image, filter, output);
-  if (conv.computed == ConvOperand::image)
-    return kernels.image(grid_for(count), conv.shape, output, filter, image);
-  const int64_t terms = conv.shape.samples * conv.shape.geometry.out().volume();
-  const int threads = terms > 256 ? 256 : 32;
-  return kernels.filter(grid_for(count * threads, threads), conv.shape, image, output, filter);
-}
-
 }  // namespace sg::nn

@@ -7,8 +7,6 @@
 #include "cuda_loops.h"
 #include "tensor_cores.h"
 
-#if ITEMSIZE_OUTPUT_0 == 4
-
 using namespace sg;
 using namespace sg::nn;
 
@@ -402,11 +400,16 @@ __global__ void conv_add_partials(int count, int size, const float* partials, fl
   reinterpret_cast<float4*>(total)[index] = sum;
 }
 
-#endif
+#section support_code
+
+#include "conv_tiling.h"
+
+#section support_code_plan
+
+sg::nn::TiledConv tiled;
 
 #section init_code_plan
 
-#if ITEMSIZE_OUTPUT_0 == 4
-PLAN->conv.tiled.kernels = {KERNEL(conv_arrange), KERNEL(conv_slide), KERNEL(conv_correlate),
+PLAN->tiled.kernels = {KERNEL(conv_arrange), KERNEL(conv_slide), KERNEL(conv_correlate),
                             KERNEL(conv_add_partials)};
-#endif
+PLAN->conv.rival = &PLAN->tiled;

@@ -129,7 +129,8 @@ class Splicer:
         if key in self._shared:
             return self._shared[key]
         added = op._additions(self.device)
-        sources: list[Path | str] = [*op.section_files(self.device), *added.sections]
+        typed = op._files_for(self.device, node.outputs[0].dtype)
+        sources: list[Path | str] = [*typed, *op.section_files(self.device), *added.sections]
         files = list(map(self._parsed, sources))
         self.libraries.update(dict.fromkeys(op.libraries.get(self.device, ())))
         self.compile_flags[*added.compile_flags, *(f"-I{d}" for d in added.include_dirs)] = None

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
+import numpy as np
+
 from symgraph.graph import Op
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
@@ -52,6 +54,10 @@ class COp(Op):
         option of `compile`.
         """
         return False
+
+    def _files_for(self, device: str, dtype: np.dtype) -> list[Path]:
+        """Section files of a built-in op that come before the others, for results of `dtype`."""
+        return []
 
     def _additions(self, device: str) -> Additions:
         return Additions()

@@ -1,8 +1,9 @@
 """Convolution, and the two gradients that come with it."""
 
 import enum
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from symgraph.graph import Check, Gradients, TensorType, Variables, dtypes
 from symgraph.graph.records import record
 from symgraph.graph.types import size_values
-from symgraph.ops.c_op import C_CODE, COp, Paths
+from symgraph.ops.c_op import C_CODE, COp
 
 
 class ConvOperand(enum.IntEnum):
@@ -48,19 +49,21 @@ class Conv(COp):
     channels_last: bool = False
 
     array_inputs = 2
-    main = "APPLY_SPECIFIC(conv)"
+    files: ClassVar = {
+        "cpu": C_CODE / "cpu_conv.c",
+        "cuda": [C_CODE / "cuda_conv.c", C_CODE / "dnn_conv.c"],
+    }
     libraries: ClassVar = {"cuda": ["cudnn"]}
     capturable = True
     concurrent = True
     _has_constant_params = False
 
-    @property
-    def files(self) -> Mapping[str, Paths]:  # type: ignore[override]
-        tiled = [C_CODE / "cuda_tiled_conv.c"] if self.channels_last else []
-        return {
-            "cpu": C_CODE / "cpu_conv.c",
-            "cuda": [C_CODE / "cuda_conv.c", *tiled, C_CODE / "dnn_conv.c"],
-        }
+    def _files_for(self, device: str, dtype: np.dtype) -> list[Path]:
+        """The rival of cuDNN's legacy calls."""
+        if device == "cuda" and dtype.name == "bfloat16":
+            return [C_CODE / "dnn_conv_engines.c"]
+        is_tiled = device == "cuda" and dtype == dtypes.FLOAT32 and self.channels_last
+        return [C_CODE / "cuda_tiled_conv.c"] if is_tiled else []
 
     @property
     def label(self) -> str:

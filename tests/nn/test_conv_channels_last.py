@@ -13,19 +13,20 @@ from symgraph.graph import dtypes
 from symgraph.ops.conv import Conv, ConvOperand
 
 STYLES = {ConvOperand.IMAGE: 8, ConvOperand.FILTER: 6, ConvOperand.OUTPUT: 8}
+ENGINES = 8
 
 
 @dataclass(frozen=True)
-class InOneStyle(Conv):
-    """Runs our tiled kernels in a given style, whichever is the fastest."""
+class InOneVariant(Conv):
+    """Runs a given style of our tiles, or a given engine of cuDNN, whichever is the fastest."""
 
-    style: int = 0
-    styles: int = 0
+    variant: int = 0
+    variants: int = 0
     must_suit: bool = False
 
     @property
     def files(self):
-        return {"cuda": [*super().files["cuda"], "sections/one_style.c"]}
+        return {"cuda": [*super().files["cuda"], "sections/one_variant.c"]}
 
 
 class Passes:
@@ -43,9 +44,17 @@ class Passes:
     def in_every_style(self, must_suit):
         """A function with each pass in each style, and what each of its results is."""
         nodes = [(operand, style) for operand, count in STYLES.items() for style in range(count)]
-        outputs = [self._computed(InOneStyle, o, style, STYLES[o], must_suit) for o, style in nodes]
+        outputs = [
+            self._computed(InOneVariant, o, style, STYLES[o], must_suit) for o, style in nodes
+        ]
         options = {"precision": "tf32", "kernels": "own", "deterministic": True}
         return sg.compile(self.inputs, outputs, device="cuda", **options), [o for o, _ in nodes]
+
+    def by_every_engine(self):
+        """The same for the engines. The first must suit."""
+        nodes = [(operand, place) for operand in ConvOperand for place in range(ENGINES)]
+        outputs = [self._computed(InOneVariant, o, place, ENGINES, not place) for o, place in nodes]
+        return sg.compile(self.inputs, outputs, device="cuda"), [o for o, _ in nodes]
 
     def _computed(self, kind, operand, *fields):
         op = kind(operand, self.stride, self.dilation, self.groups, True, *fields)
@@ -105,6 +114,15 @@ def test_random_shapes_agree_with_torch(compile_passes, options):
         window = rng.integers(1, 4, rank).tolist()
         image = rng.integers(5, 9, rank).tolist()
         assert_right(function, passes.case(rng, 3, channels, filters, image, window))
+
+
+def test_every_engine(gpu):
+    passes, rng = (
+        Passes([(1, 1), (2, 2)], (2, 1), (1, 2), dtype="bfloat16"),
+        np.random.default_rng(0),
+    )
+    function, operands = passes.by_every_engine()
+    assert_right(function, passes.case(rng, 3, 16, 24, (8, 7), (3, 2)), operands)
 
 
 def test_the_parts_of_a_split_batch_are_added_in_float32(gpu):

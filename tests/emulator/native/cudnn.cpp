@@ -216,12 +216,6 @@ ANSWER(SUCCESS, cudnnSetConvolutionMathType)
 ANSWER(SUCCESS, cudnnSetCTCLossDescriptor_v9)
 ANSWER(NOT_SUPPORTED, cudnnGetCTCLossWorkspaceSize_v8)
 ANSWER(NOT_SUPPORTED, cudnnCTCLoss_v8)
-ANSWER(NOT_SUPPORTED, cudnnBackendCreateDescriptor)
-ANSWER(NOT_SUPPORTED, cudnnBackendDestroyDescriptor)
-ANSWER(NOT_SUPPORTED, cudnnBackendSetAttribute)
-ANSWER(NOT_SUPPORTED, cudnnBackendGetAttribute)
-ANSWER(NOT_SUPPORTED, cudnnBackendFinalize)
-ANSWER(NOT_SUPPORTED, cudnnBackendExecute)
 
 #define DESCRIPTOR(Kind)                                                               \
   cudnnStatus_t cudnnCreate##Kind##Descriptor(cudnn##Kind##Descriptor_t* made) {       \
