@@ -38,6 +38,7 @@ _KERNEL = re.compile(
 )
 HOOKS = ("init_code_struct", "cleanup_code_struct", "init_code_plan", "cleanup_code_plan", "step")
 _PER_NODE_DEFINITIONS = ("support_code_apply", "support_code_struct", "init_code_apply")
+_PER_NODE_NAME = re.compile(r"\bAPPLY_SPECIFIC\b")
 _PER_COPY = re.compile(r"\b(?:APPLY_SPECIFIC|static|thread_local|__thread|__COUNTER__)\b")
 
 
@@ -211,7 +212,9 @@ class Splicer:
 def _can_tell_copies(path: Path, file: SectionFile) -> bool:
     """Whether a copy of the sections for each node might behave otherwise than a single one."""
     texts = (without_comments(read_text(found)) for found in with_local_headers([path]))
-    return any(file[name] for name in _PER_NODE_DEFINITIONS) or any(map(_PER_COPY.search, texts))
+    # The built-in ops use `static` only for member functions and constants.
+    telling = _PER_NODE_NAME if path.parent == C_CODE else _PER_COPY
+    return any(file[name] for name in _PER_NODE_DEFINITIONS) or any(map(telling.search, texts))
 
 
 def _exported(fragment: Fragment, namespace: str, launchers: Macros) -> Fragment:
