@@ -90,4 +90,4 @@ def _mean_loss(loss: Variable, params: list[Any], weight: Any) -> Variable:
             raise TypeError("the weight must be a scalar")
         weighted = converted(loss * (weight / all_reduce(weight, "mean")), loss.dtype)
         loss = ops.where(weight == 0, 0, weighted)  # An empty batch has a mean of NaN.
-    return DataParallel()(all_reduce(ops.stop_gradient(loss), "mean"), loss, *params)
+    return DataParallel(1)(all_reduce(loss, "mean"), *params)

@@ -32,7 +32,7 @@ from symgraph.graph.records import record
 from symgraph.graph.scope import LOOP_STEPS
 from symgraph.ops.broadcast import shaped_as
 from symgraph.ops.cast import converted
-from symgraph.ops.collectives import AllReduce, DataParallel, travelling
+from symgraph.ops.collectives import averaged_gradients
 from symgraph.ops.creation import zeros_like
 from symgraph.ops.identity import StopGradient
 from symgraph.ops.loop import Loop
@@ -172,16 +172,8 @@ def backpropagate(
             for variable, gradient in _gradients(node, given, active):
                 if gradient is not None and variable in active:
                     accumulate(variable, _fitted(gradient, variable))
-    for param, node in _replicated(order, totals).items():
-        with building(node.origin):
-            totals[param] = travelling(AllReduce("mean"), totals[param])
+    totals |= averaged_gradients(order, totals)
     return [totals[v] if v in totals else zeros_like(v) for v in wrt]
-
-
-def _replicated(nodes: Sequence[Node], reached: Collection[Variable]) -> dict[Variable, Node]:
-    """The parameters whose gradients `data_parallel` has the ranks average, each with its node."""
-    marks = (n for n in nodes if isinstance(n.op, DataParallel) and n.outputs[0] in reached)
-    return {param: node for node in marks for param in node.inputs[2:] if param in reached}
 
 
 def _gradients(

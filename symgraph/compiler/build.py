@@ -1,6 +1,7 @@
 """Finds a function's native module in the cache, or builds it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from symgraph.graph import Node, Origin, Shared
 from symgraph.graph.memo import remembering
 from symgraph.graph.records import record
 from symgraph.ops.c_op import C_CODE
+from symgraph.ops.collectives import Collective
 
 
 @record
@@ -79,6 +81,8 @@ def cached_library(
 
 
 def build_module(graph: FunctionGraph, options: Options, target: Target) -> Module:
+    if target.is_distributed and not _may_communicate(graph, options):
+        target = replace(target, is_distributed=False)  # It is the module of a single process.
     tools = [toolchain.host_identity(), target.is_gpu and library_named("nvrtc").identity]
     callbacks: Sequence[Node] = ()
     with Workers() as pool:
@@ -105,6 +109,11 @@ def build_module(graph: FunctionGraph, options: Options, target: Target) -> Modu
         folder, notes = found
         noted = frozenset(notes["on_host"]), notes["has_openmp"], notes["has_collectives"]
         return Module(folder, runtime.result(), *noted, origins, callbacks, graph.adopted)
+
+
+def _may_communicate(graph: FunctionGraph, options: Options) -> bool:
+    runs_users_code = graph.has_users_ops or bool(options.users_rules)
+    return runs_users_code or any(isinstance(node.op, Collective) for node in graph.nodes)
 
 
 def _with_users_code_run(

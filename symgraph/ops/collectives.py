@@ -1,9 +1,10 @@
 """Ops whose result depends on the operands of all ranks. `symgraph.distributed` applies them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from symgraph.graph import (
+    Constant,
     GradientRule,
     Gradients,
     Node,
@@ -13,6 +14,7 @@ from symgraph.graph import (
     Variables,
     dtypes,
 )
+from symgraph.graph.origin import building
 from symgraph.graph.records import record
 from symgraph.ops.cast import converted
 from symgraph.ops.logic import equal
@@ -39,6 +41,8 @@ class AllReduce(Collective):
     reduction: Reduction
 
     def grad(self, inputs: Variables, outputs: Variables, seeds: Variables) -> Gradients:
+        if self.reduction == "mean" and isinstance(seeds[0], Constant):  # All ranks have that one.
+            return seeds
         if self.reduction in ("sum", "mean"):
             return [self(seeds[0])]
         total, is_extreme = AllReduce("sum"), converted(equal(*inputs, *outputs), seeds[0].dtype)
@@ -67,15 +71,30 @@ class ToRoot(Collective):
 
 @record
 class DataParallel(GradientRule):
-    """Its first input, the ranks' mean loss. Then come this rank's loss and the parameters.
+    """Its first inputs, unchanged. The others are parameters, which are equal on all ranks.
 
-    A gradient flows into this rank's loss, and what it adds up to at a parameter is averaged.
+    Where a gradient passes through it, the ranks average what that adds up to at each parameter.
     """
 
-    results = 1
+    results: int
 
-    def grad(self, inputs: Variables, outputs: Variables, seeds: Variables) -> Gradients:
-        return [None, seeds[0]]
+    def grad(self, inputs: Variables, outputs: Variables, seeds: Gradients) -> Gradients:
+        return seeds
+
+
+def averaged_gradients(
+    nodes: Sequence[Node], gradients: Mapping[Variable, Variable]
+) -> dict[Variable, Variable]:
+    """What `DataParallel` nodes among these make of the parameters' gradients."""
+    marks = [node for node in nodes if isinstance(node.op, DataParallel)]
+    marks = [node for node in marks if any(output in gradients for output in node.outputs)]
+    params = dict.fromkeys(param for node in marks for param in node.inputs[len(node.outputs) :])
+    if not (reached := [param for param in params if param in gradients]):
+        return {}
+    with building(origin := marks[0].origin):
+        means = [travelling(AllReduce("mean"), gradients[param]) for param in reached]
+    marked = Node(DataParallel(len(means)), [*means, *params], origin)  # For second derivatives.
+    return dict(zip(reached, marked.outputs, strict=True))
 
 
 def require_roots_below(size: int, nodes: Iterable[Node]) -> None:

@@ -76,6 +76,30 @@ def gradients_and_shapes():
                 assert_allclose(result, wanted, rtol=1e-15)
 
 
+def derivatives():
+    """With a statistic of the whole batch in the model, and of the second order."""
+    rng, x = np.random.default_rng(0), sg.tensor("x", ("batch", 3), "float64")
+    w, rows, direction = (
+        sg.shared(rng.normal(size=3)),
+        rng.normal(size=(2 * SIZE, 3)),
+        np.arange(3.0),
+    )
+
+    def of(loss):
+        return [sg.grad(loss, w), sg.grad(sg.grad(loss, w) ** 2 @ w, w), sg.jvp(loss, w, direction)]
+
+    def loss_with(centre):
+        return (sg.tanh(x * w - centre(sg.exp(x * w).mean(0))) ** 2).mean()
+
+    whole = sg.compile([x], of(loss_with(lambda mean: mean)), **REFERENCE)
+    loss = data_parallel(loss_with(lambda mean: all_reduce(mean, "mean")), [w])
+    assert_allclose(
+        np.hstack(sg.compile([x], of(loss), **REFERENCE)(rows[RANK::SIZE])),
+        np.hstack(whole(rows)),
+        rtol=1e-12,
+    )
+
+
 def trained_step(how):
     """Rank 0 alone has the right weights to begin with."""
     inputs, loss, params = network.build(seed=RANK)
