@@ -18,16 +18,12 @@ __global__ void heed_vote(sg::Fault fault, int64_t ranks, const int64_t* vote) {
 
 #include "nccl_calls.h"
 
-#section init_code_plan
-
-sg::request_workspace(512);
-
 #section code
 
 const sg_ranks& ranks = sg::nccl::ranks();
 const sg::Fault fault = sg::fault(
     sg::RuntimeError, "rank %lld found bad data, so the call has changed nothing on any rank");
-int64_t *own = static_cast<int64_t*>(sg::workspace()), *greatest = own + 32;
+int64_t *own = OUTPUT_0.as<int64_t>(), *greatest = own + 1;
 if (KERNEL(cast_vote)({1, 1}, fault, ranks.size - ranks.rank, own) ||
     sg::nccl::check(ranks.ncclAllReduce(own, greatest, 1, sg::nccl::int64, sg::nccl::max,
                                         ranks.nccl, sg::stream())) ||

@@ -9,9 +9,10 @@ from symgraph.compiler.dependencies import dependencies
 from symgraph.compiler.function_graph import FunctionGraph
 from symgraph.compiler.fuse import schedule
 from symgraph.compiler.options import Target
-from symgraph.compiler.program import OpCall, Program, Step, meeting_of
+from symgraph.compiler.program import OpCall, Operand, Program, Step, meeting_of
 from symgraph.graph import Node, Variable, nodes_in_order, rebuild
 from symgraph.graph.traversal import depth_first
+from symgraph.loops.instructions import Buffer
 from symgraph.ops.collectives import Collective, require_roots_below
 from symgraph.ops.exchange import Agree, Exchange
 from symgraph.ops.loop import Scopes
@@ -94,7 +95,9 @@ def with_agreement(program: Program) -> Program:
         return program
     *earlier, last = program.stages
     work = _with_receivers_last([step for step in last if not step.is_commit])
-    agreement = OpCall(Node(Agree(), [], exchanges[-1].origins[0]), [], [])
+    node = Node(Agree(), [], exchanges[-1].origins[0])
+    votes = node.outputs[0].type
+    agreement = OpCall(node, [], [Operand(Buffer(votes.dtype, votes.shape), votes.shape)])
     commits = [step for step in last if step.is_commit]
     return replace(program, stages=[*earlier, [*work, agreement, *commits]])
 

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from symgraph.graph import TensorType
+from symgraph.graph import TensorType, dtypes
 from symgraph.graph.records import record
 from symgraph.ops.c_op import C_CODE, COp
 from symgraph.ops.collectives import AllReduce, Collective, FromRoot, ToRoot
@@ -57,5 +57,5 @@ class Agree(Meeting):
     number = -1
     files: ClassVar = {d: C_CODE / f"{d}_agree.c" for d in ("cpu", "cuda")}
 
-    def infer(self) -> list[TensorType]:
-        return []
+    def infer(self) -> TensorType:
+        return TensorType((2,), dtypes.INT64)  # For GPUs: this rank's vote, and the result.
