@@ -1,7 +1,8 @@
 """Lets sums down columns share one pass over memory where one needs the result of another.
 
 A row stays in registers between its reductions, but a column, such as a channel of a batch norm,
-is read again for each. So what is constant along it is taken out of the sum.
+is read again for each. So what is constant along it is taken out of the sum. That can cancel, so it
+is done only for what follows a rounding to bfloat16, which has lost more.
 """
 
 from collections.abc import Sequence
@@ -21,17 +22,20 @@ _DEEPEST = 8  # Operations that are looked through.
 
 
 def with_sums_in_one_pass(graph: FunctionGraph) -> FunctionGraph:
-    waits: dict[Variable, int] = {}  # For how many reductions in a row.
+    half = dtypes.as_dtype("bfloat16")
+    waits: dict[Variable, int] = {}  # What follows a rounding, and by how many reductions.
     sums: dict[tuple[Sum, Variable], Variable] = {}
 
     def visit(node: Node) -> Sequence[Variable]:
         op, outputs = node.op, node.outputs
-        before = max((waits.get(x, 0) for x in node.arrays), default=0)
+        before = [waits.get(x, 0) for x in node.arrays if x in waits or x.dtype == half]
+        if not before:
+            return outputs
         if isinstance(op, Sum) and outputs[0].dtype == dtypes.FLOAT32 and op.is_column(node):
             with building(node.origin):
                 outputs = (_Column(op, node.inputs[0], waits, sums).total(),)
             sums[op, node.inputs[0]] = outputs[0]
-        waits.update(dict.fromkeys(outputs, before + isinstance(op, Reduce)))
+        waits.update(dict.fromkeys(outputs, max(before) + isinstance(op, Reduce)))
         return outputs
 
     return graph.with_roots(rebuild(graph.roots, {}, visit))
@@ -57,7 +61,7 @@ class _Column:
         return self._op(self._terms) if found is None else where(self._count > 0, found, 0)
 
     def _is_early(self, x: Variable) -> bool:
-        return self._waits.get(x, 0) < self._waits.get(self._terms, 0)
+        return x in self._waits and self._waits[x] < self._waits[self._terms]
 
     def _constant(self, x: Variable) -> Variable | None:
         """The value of each column, if `x` repeats one."""

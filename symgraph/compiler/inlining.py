@@ -125,7 +125,9 @@ def _without_recomputed(
         if is_quick and loaded and sum(map(_bytes, loaded)) <= _bytes(output):
             own.discard(output)
         if output not in own:
-            sources[output], weights[output] = loaded, weight
+            weights[output] = weight
+            if weight <= _HEAVIEST_RECOMPUTED:  # Or a long sum would take quadratic time.
+                sources[output] = loaded
     return own
 
 
@@ -142,14 +144,11 @@ def _cheaper_than_memory(nodes: Sequence[Node], stored: set[Variable]) -> set[Va
         if not isinstance(op, Inlined) or op.cost > 1 or output not in inlinable:
             continue
         large = [v for v in node.arrays if 8 * _count(v) > _count(output)]
-        if all(v in sources or v not in inlinable for v in large):
-            weights[output] = op.cost + sum(weights.get(v, 0) for v in large)
+        weight = op.cost + sum(weights.get(v, 0) for v in large)
+        if weight <= _HEAVIEST_REPEATED and all(v in sources or v not in inlinable for v in large):
+            weights[output] = weight
             sources[output] = frozenset().union(*(sources.get(v, [v]) for v in large))
-    return {
-        variable
-        for variable, loaded in sources.items()
-        if weights[variable] <= _HEAVIEST_REPEATED and sum(map(_count, loaded)) <= _count(variable)
-    }
+    return {v for v, loaded in sources.items() if sum(map(_count, loaded)) <= _count(v)}
 
 
 def _bytes(variable: Variable) -> int:

@@ -5,12 +5,13 @@ All other arithmetic stays in float32. The casts are inlined, so they cost no pa
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 
 from symgraph.compiler.function_graph import FunctionGraph
 from symgraph.compiler.options import Options, Target
-from symgraph.graph import Node, Variable, dtypes, rebuild
+from symgraph.graph import Node, Variable, dtypes, nodes_in_order, rebuild
 from symgraph.graph.origin import building
 from symgraph.ops.approximate import APPROXIMATED, Approximate
 from symgraph.ops.broadcast import Broadcast, Squeeze
@@ -22,7 +23,7 @@ from symgraph.ops.lowering import Inlined
 from symgraph.ops.matmul import MatMul
 from symgraph.ops.shape import Reshape, Transpose
 from symgraph.ops.window_loops import Windowed
-from symgraph.rewrites.rules import operands
+from symgraph.rewrites.rules import operands, producer
 
 _FIRST_WITH_BFLOAT16 = 80  # Compute capability.
 _REARRANGING = (Reshape, Squeeze, Transpose)
@@ -50,22 +51,31 @@ def with_half_products(graph: FunctionGraph, options: Options, target: Target) -
 
 def cast_early(x: Variable, dtype: np.dtype) -> Variable:
     """A cast before joins and views, so that no copy in the old dtype is made, and one in this."""
-    if x.dtype != dtype and x.node and isinstance(x.node.op, _REARRANGING):
-        return x.node.op(cast_early(x.node.inputs[0], dtype), *x.node.sizes)
-    if x.dtype != dtype and x.node and isinstance(x.node.op, Concatenate):
-        return x.node.op(*(converted(part, dtype) for part in x.node.inputs))
-    return converted(x, dtype)
+    if x.dtype == dtype:
+        return x
+    views = []
+    while x.node and isinstance(x.node.op, _REARRANGING):
+        views.append(x.node)
+        x = x.node.inputs[0]
+    if join := producer(x, Concatenate):
+        x = join(*(converted(part, dtype) for part in operands(x, Concatenate)))
+    x = converted(x, dtype)
+    for view in reversed(views):
+        x = view.op(x, *view.sizes)
+    return x
 
 
 def with_half_storage(graph: FunctionGraph) -> FunctionGraph:
-    """Rounds the values that come from bfloat16 arrays alone and would be stored in float32.
+    """Rounds the values between products that come from bfloat16 and would be stored in float32.
 
-    Those are shared values, such as a residual sum, whose sources take more bytes to read again.
-    Whatever has a part in float32, as weights and a transformer's residual stream do, stays so.
+    Those are joined, pooled and shared values, such as a residual sum, whose sources take more
+    bytes to read again. Whatever has a part in float32, as a transformer's residual stream does,
+    stays so. So does what follows the last product, such as a sum of gradients.
     """
     half = dtypes.as_dtype("bfloat16")
     uses = Counter(x for node in graph.nodes for x in set(node.arrays))
     copied = {n.inputs[0] for n in graph.nodes if isinstance(n.op, Cast) and n.op.dtype == half}
+    before_rounding = set(nodes_in_order(list(copied)))
     sources: dict[Variable, frozenset[Variable]] = {}
     current: dict[Variable, Variable] = {}
     for node in graph.nodes:
@@ -76,7 +86,8 @@ def with_half_storage(graph: FunctionGraph) -> FunctionGraph:
             continue
         # Two sources take the bytes of a float32, and one those of a copy that is made anyway.
         is_shared = uses[output] > 1 and len(found) > (1 if output in copied else 2)
-        if output.dtype == dtypes.FLOAT32 and (is_shared or not isinstance(node.op, Inlined)):
+        is_stored = is_shared or not isinstance(node.op, Inlined)
+        if is_stored and output.dtype == dtypes.FLOAT32 and node in before_rounding:
             with building(node.origin):
                 current[output] = converted(cast_early(new.outputs[0], half), output.dtype)
             found = frozenset([output])
@@ -105,12 +116,26 @@ def with_approximations(graph: FunctionGraph) -> FunctionGraph:
 def _sources(
     node: Node, known: dict[Variable, frozenset[Variable]], half: np.dtype
 ) -> frozenset[Variable]:
-    """The bfloat16 arrays that the node's elements come from. None if they have other floats."""
-    if node.outputs[0].dtype == half:
-        return frozenset(node.outputs[:1])
-    if not isinstance(node.op, (Concatenate, Inlined, Windowed)) or isinstance(node.op, Broadcast):
+    """Up to three bfloat16 arrays that the node's elements come from, if they have no others.
+
+    Masks and indices do not count as others, nor does an operand that repeats, such as a bias.
+    """
+    op, output = node.op, node.outputs[0]
+    if output.dtype == half:
+        return frozenset([output])
+    is_followed = isinstance(op, (Concatenate, Inlined, Windowed)) and not isinstance(op, Broadcast)
+    if not is_followed or dtypes.is_integer(output.dtype):
         return frozenset()
-    arrays = [x for x in node.arrays if x.ndim and not operands(x, Broadcast)]
-    if any(x.dtype != half and dtypes.is_float(x.dtype) and x not in known for x in arrays):
-        return frozenset()
-    return frozenset().union(*(known.get(x, [x] if x.dtype == half else []) for x in arrays))
+    found: set[Variable] = set()
+    for x in node.arrays:
+        if not x.ndim or (_repeats(x) and not isinstance(op, Concatenate)):
+            continue
+        if x.dtype == half or x in known:
+            found.update(known.get(x, [x]))
+        elif dtypes.is_float(x.dtype):
+            return frozenset()
+    return frozenset(islice(found, 3))
+
+
+def _repeats(x: Variable) -> bool:
+    return bool(x.node and isinstance(x.node.op, Broadcast) and not x.node.op.keeps_memory(x.node))

@@ -74,17 +74,20 @@ def with_small_products(graph: FunctionGraph, *, open_too: bool) -> FunctionGrap
 
 def _with_bias(output: Variable, total: Variable) -> Variable | None:
     """A product and a bias that only another library call reads need no kernel in between."""
-    for x, spread in either_order(operands(total, add) if output.dtype.itemsize == 2 else ()):
-        [bias, *_], op = operands(spread, Broadcast) or [spread], producer(spread, Broadcast)
-        [product, *_] = operands((operands(x, Reshape) or [x])[0], Cast) or [x]
-        whole = producer(product, MatMul)
-        if not op or op.axes != tuple(range(total.ndim - 1)) or not whole or not product.node:
+    if (total.dtype, output.dtype.name) != (dtypes.FLOAT32, "bfloat16"):
+        return None
+    for x, spread in either_order(operands(total, add)):
+        [widened, *_] = operands(x, Reshape) or [x]
+        [product] = operands(widened, Cast) or [widened]
+        op, broadcast = producer(product, MatMul), producer(spread, Broadcast)
+        if not (product.node and op and broadcast) or product.dtype != output.dtype:
             continue
-        if (product.dtype, product.type.shape[1:]) != (output.dtype, bias.type.shape):
+        bias, leading = operands(spread, Broadcast)[0], tuple(range(total.ndim - 1))
+        if broadcast.axes != leading or bias.type.shape != product.type.shape[1:]:
             continue
         # cuBLASLt's fast kernels need such sizes, and it cannot add a bias to an empty sum.
         if all(isinstance(n, int) and n and n % 8 == 0 for n in product_sizes(product.node)[1:]):
-            biased = BiasedMatMul(whole.transpose_a, whole.transpose_b, whole.scale)
+            biased = BiasedMatMul(op.transpose_a, op.transpose_b, op.scale)
             result = biased(*product.node.inputs, converted(bias, output.dtype))
             return Reshape()(result, *sizes_of(output))
     return None

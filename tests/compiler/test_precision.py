@@ -15,7 +15,9 @@ import symgraph as sg
 from symgraph.compiler.function_graph import prepare
 from symgraph.compiler.options import Options, Target
 from symgraph.compiler.passes import scheduled
+from symgraph.compiler.precision import cast_early
 from symgraph.compiler.program import Place
+from symgraph.graph import nodes_in_order
 from symgraph.ops.biased_matmul import BiasedMatMul
 from symgraph.ops.matmul import MatMul
 
@@ -54,6 +56,27 @@ def test_products_round_their_operands_and_result_and_nothing_else_does(device):
     assert_allclose(exact, a.astype(float) @ b.astype(float), rtol=1e-12)
     # A step of this size would be lost in a weight of bfloat16.
     assert_allclose(w.get_value(), weights - 1e-5 * a.sum(0)[:, None], rtol=0, atol=6e-7)
+
+
+def test_what_does_not_lie_between_products_keeps_its_digits(device):
+    a, row = normal(600, 8), 100 * normal(8)
+    counts = np.arange(a.size, dtype="int32").reshape(a.shape)
+    x, r, k = sg.tensor("x", (None, 8)), sg.tensor("r", (8,)), sg.tensor("k", (None, 8), "int32")
+    eye = np.eye(8, dtype="float32")
+    h, exact = x @ eye, rounded(a)
+    total, late = h + x @ (2 * eye) + x @ (eye / 128), (k % 3).astype("float32") + 1e6
+    joined = [sg.concatenate([h, part]) for part in (r[None], sg.where(h > 0, k, 0).astype("f4"))]
+    pairs = [
+        (total * abs(total), (3 + 1 / 128) ** 2 * exact * abs(exact)),
+        (sg.concatenate([h * r, h]), np.concatenate([exact * row, exact])),
+        (joined[0], np.concatenate([exact, row[None]])),
+        (joined[1], np.concatenate([exact, np.where(exact > 0, counts, 0)])),
+        ((late - late.min(0)).sum(0), (counts % 3).sum(0)),
+    ]
+    outputs = [*(y for y, _ in pairs), *(y @ eye for y in joined)]
+    found = sg.compile([x, r, k], outputs, device=device, **MIXED)(a, row, counts)
+    for result, (_, wanted) in zip(found, pairs, strict=False):
+        assert_allclose(np.asarray(result), wanted, rtol=1e-6)
 
 
 @pytest.mark.parametrize("dtype", ["float16", bfloat16])
@@ -124,12 +147,13 @@ def test_a_batch_norm_sees_the_variance_of_the_rounded_values(device):
     means = np.array([0, 3, -30, 300, 7, 0, 0, 0], "float32")
     values = normal(3000, 8) * np.array([1, 1, 1, 8, 0, 1e-12, 1e12, 0], "float32") + means
     x, zeros = sg.tensor("x", (None, 8)), np.zeros(8, "float32")
-    h = x @ np.eye(8, dtype="float32") + 1000
-    _, *statistics = sg.nn.batch_norm(h, zeros, zeros, zeros, zeros, training=True, momentum=1)
-    mean, variance = map(np.asarray, sg.compile([x], statistics, device=device, **MIXED)(values))
-    exact = rounded(values)
+    h = x @ np.eye(8, dtype="float32")
+    _, *statistics = sg.nn.batch_norm(h + 1000, *[zeros] * 4, training=True, momentum=1)
+    function = sg.compile([x], [*statistics, (h + 2 * means).var(0)], device=device, **MIXED)
+    (mean, variance, from_moments), exact = map(np.asarray, function(values)), rounded(values)
     assert_allclose(mean, exact.mean(0) + 1000, rtol=1e-5)
     assert_allclose(variance, exact.var(0, ddof=1), rtol=2**-9, atol=1e-6)
+    assert (abs(from_moments - exact.var(0)) <= 1e-6 * (exact**2).mean(0)).all()
 
 
 def test_loops_and_check_mode_take_it(device):
@@ -195,6 +219,21 @@ def test_a_bias_between_products_needs_no_kernel(device):
     gap = abs(np.asarray(function(a)) - product - bias)
     assert (gap <= 2**-7 * (abs(product) + abs(bias))).all()
     assert np.asarray(function(a[:, :0])).shape == (2, 0, 16)
+
+
+@pytest.mark.parametrize(("added", "stored"), [("int32", bfloat16), ("float32", "float16")])
+def test_a_bias_is_folded_only_from_float32_to_bfloat16(added, stored):
+    x, bias = sg.tensor("x", (8, 8), stored), np.arange(8, dtype=added)
+    steps = program_for_gpu(x, [((x @ x).astype(added) + bias).astype(stored)]).steps
+    assert [type(step.node.op) for step in steps if hasattr(step, "node")] == [MatMul]
+
+
+def test_a_cast_moves_before_any_number_of_views():
+    view = x = sg.tensor("x", (6, 4))
+    for _ in range(600):
+        view = view.T.reshape(6, 4)
+    first, *_, last = nodes_in_order([cast_early(view, np.dtype(bfloat16))])
+    assert (first.inputs, first.op.dtype, last.outputs[0].dtype) == ((x,), bfloat16, bfloat16)
 
 
 def test_functions_of_every_bfloat16_are_within_their_bound(device):
