@@ -60,40 +60,27 @@ def test_the_command_saves_what_the_report_shows(load, run_python, tmp_path):
     assert ">1.23<" in (tmp_path / "chart.svg").read_text()
 
 
-@pytest.fixture(scope="module")
-def beside_torch(run_python):
-    """Records of tiny workloads. They need a process, since they change PyTorch's settings."""
+def test_beside_torch_only_what_agrees_gets_a_ratio(load, run_python):
+    """In a process of its own, since the benchmark changes PyTorch's settings."""
     pytest.importorskip("torch")
     script = Path(__file__).with_name("tiny_benchmarks.py")
-    return json.loads(run_python(script, TORCHDYNAMO_DISABLE=1, OMP_NUM_THREADS=1))
+    records = json.loads(run_python(script, TORCHDYNAMO_DISABLE=1, OMP_NUM_THREADS=1))
+    for name in "mlp", "lstm", "resnet50", "gpt":
+        record = records[name]
+        assert not record["failures"]
+        medians = {name: statistics.median(times) for name, times in record["rounds"].items()}
+        ours = medians.pop("symgraph")
+        assert set(medians) == {"torch eager", *["torch compiled"] * (name == "mlp")}
+        assert record["ratio"] == pytest.approx(min(medians.values()) / ours)
 
+    faults = {"gpt that sees ahead": "the losses", "resnet50 with stale statistics": "statistic 0"}
+    for name, where in faults.items():
+        assert f"in {where}" in records[name]["failures"]["symgraph"]
+        assert "ratio" not in records[name]
 
-@pytest.mark.parametrize("name", ["mlp", "lstm", "resnet50", "gpt"])
-def test_the_ratio_is_the_fastest_peers_time_over_ours(beside_torch, name):
-    record = beside_torch[name]
-    assert not record["failures"]
-    medians = {name: statistics.median(times) for name, times in record["rounds"].items()}
-    ours = medians.pop("symgraph")
-    assert set(medians) == {"torch eager", *["torch compiled"] * (name == "mlp")}
-    assert record["ratio"] == pytest.approx(min(medians.values()) / ours)
-
-
-@pytest.mark.parametrize(
-    ("name", "reason"),
-    [
-        ("gpt that sees ahead", "in the losses"),
-        ("resnet50 with stale statistics", "in statistic 0"),
-    ],
-)
-def test_a_large_network_that_learns_otherwise_is_caught(beside_torch, name, reason):
-    assert reason in beside_torch[name]["failures"]["symgraph"]
-    assert "ratio" not in beside_torch[name]
-
-
-def test_the_report_shows_how_a_large_network_learns(load, beside_torch):
-    results = {"device": "cpu", "libraries": ["symgraph", "torch"], "workloads": beside_torch}
+    results = {"device": "cpu", "libraries": ["symgraph", "torch"], "workloads": records}
     *_, row = (line for line in load("tables").large(results) if "| gpt, symgraph" in line)
-    run = beside_torch["gpt"]["training"]["symgraph"]
+    run = records["gpt"]["training"]["symgraph"]
     assert f"{run['losses'][-1]:.4f} |" in row
     assert f"{run['distances']['the losses']:.2%} |" in row
 
