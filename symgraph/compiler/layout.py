@@ -7,24 +7,25 @@ in it, gradients included. Anything else reads a transposed view, which is only 
 from collections.abc import Sequence
 from dataclasses import replace
 
+from symgraph.compiler.conv_forms import Convolution, for_bfloat16, for_tf32
 from symgraph.compiler.function_graph import FunctionGraph
-from symgraph.graph import Node, Op, Size, Variable, dtypes, rebuild
+from symgraph.graph import Node, Op, Variable, dtypes, rebuild
 from symgraph.graph.origin import building
+from symgraph.graph.types import size_values
 from symgraph.ops.cast import Cast
 from symgraph.ops.conv import Conv, ConvOperand
-from symgraph.ops.creation import zeros
 from symgraph.ops.elementwise import Elementwise
 from symgraph.ops.join import Concatenate
 from symgraph.ops.reduce import Reduce
 from symgraph.ops.shape import moveaxis, transpose
-from symgraph.ops.sizes import size_variable
-from symgraph.ops.slicing import Slice, UpdateSlice, Window
+from symgraph.ops.slicing import Window
 from symgraph.ops.window_loops import ConvLoops, Windowed
 
 
-def with_channels_last(graph: FunctionGraph) -> FunctionGraph:
+def with_channels_last(graph: FunctionGraph, precision: str) -> FunctionGraph:
     if not any(map(_uses_tensor_cores, graph.nodes)):
         return graph
+    built = for_bfloat16 if precision == "bfloat16" else for_tf32
     stored: dict[Variable, Variable] = {}  # For an array in a region, its form with channels last.
 
     def moved(x: Variable) -> Variable:
@@ -38,7 +39,7 @@ def with_channels_last(graph: FunctionGraph) -> FunctionGraph:
         op = node.op
         with building(node.origin):
             if isinstance(op, Conv) and _uses_tensor_cores(node):
-                result = _convolution(op, node, [moved(x) for x in node.arrays])
+                result = built(_convolution(op, node, [moved(x) for x in node.arrays]))
                 is_filter = op.computed is ConvOperand.FILTER  # Its optimizer stays as it is.
                 return [moveaxis(result, -1, 1) if is_filter else restored(result)]
             if not isinstance(op, ConvLoops) and stored.keys().isdisjoint(node.arrays):
@@ -79,34 +80,11 @@ def _reduction(op: Reduce, x: Variable) -> Variable:
     return transpose(result, [kept.index(axis) for axis in sorted(kept)])
 
 
-def _convolution(op: Conv, node: Node, arrays: list[Variable]) -> Variable:
-    """The result with channels last, from operands that are padded to whole tiles of channels."""
-
-    def tiled(shape: Sequence[Size], part: ConvOperand) -> list[Size]:
-        axes = (0, len(shape) - 1) if part is ConvOperand.FILTER else (len(shape) - 1,)
-        return [_tiled(n) if a in axes and op.groups == 1 else n for a, n in enumerate(shape)]
-
-    wanted = [node.outputs[0].type.shape[axis] for axis in _order(arrays[0].ndim)]
-    operands = (
-        _resized(x, tiled(x.type.shape, part)) for x, part in zip(arrays, op.given, strict=True)
+def _convolution(op: Conv, node: Node, arrays: list[Variable]) -> Convolution:
+    shape = node.outputs[0].type.shape
+    return Convolution(
+        replace(op, channels_last=True),
+        dict(zip(op.given, arrays, strict=True)),
+        size_values(size.type for size in node.sizes[: op.rank]),
+        tuple(shape[axis] for axis in _order(len(shape))),
     )
-    shape = map(size_variable, tiled(wanted, op.computed))
-    result = replace(op, channels_last=True)(*operands, *node.sizes[: op.rank], *shape)
-    return _resized(result, wanted)
-
-
-def _tiled(channels: Size) -> Size:
-    tile = 4 if isinstance(channels, int) and channels <= 4 else 8
-    return -(-channels // tile) * tile if isinstance(channels, int) else channels
-
-
-def _resized(x: Variable, shape: Sequence[Size]) -> Variable:
-    """`x` cut off, or filled up with zeros."""
-    for axis, (old, new) in enumerate(zip(x.type.shape, shape, strict=True)):
-        if isinstance(old, int) and isinstance(new, int) and new < old:
-            x = Slice(axis, 1)(x, 0, new)
-        elif new != old:
-            larger = [*x.type.shape[:axis], new, *x.type.shape[axis + 1 :]]
-            canvas = zeros([size_variable(size) for size in larger], x.dtype)
-            x = UpdateSlice(axis, 1)(canvas, x, 0, size_variable(old))
-    return x

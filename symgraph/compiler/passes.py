@@ -106,7 +106,7 @@ def _arranged_for_gpu(graph: FunctionGraph, options: Options) -> FunctionGraph:
     if options.kernels != "library":
         graph = windows_as_loops(graph)
     if options.allows_tf32:
-        graph = with_channels_last(graph)
+        graph = with_channels_last(graph, options.precision)
     if options.kernels != "library" and options.allows_tf32:
         # A product that turned out large would miss bfloat16.
         graph = with_small_products(with_cells_fused(graph), open_too=options.precision == "tf32")

@@ -24,6 +24,7 @@ from symgraph.ops.fused_attention import Fused
 from symgraph.ops.reduce import PartialReduce
 from symgraph.ops.sizes import SizeValue
 from symgraph.ops.small_matmul import SmallMatMul
+from symgraph.ops.unfold import Unfold
 from symgraph.ops.user_ops import Callback, Collect, HeldSize, Holding
 from symgraph.ops.window_loops import Windowed
 from symgraph.storage.container import dtype_named
@@ -42,6 +43,7 @@ _INTERNAL = (
     Approximate,
     BiasedMatMul,
     SmallMatMul,
+    Unfold,
     Windowed,
 )
 _ERRORS = (IndexError, OverflowError, TypeError, ValueError)
