@@ -3,9 +3,15 @@ VENV ?= .venv
 # "cuda" adds NVIDIA's wheels. It is the default where there is a GPU.
 EXTRAS ?= $(shell nvidia-smi -L 2>/dev/null | grep -q GPU && echo cuda)
 
+# Without bytecode, each of the many processes that tests start compiles the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 BIN := $(VENV)/bin
 installed = $(addprefix $(VENV)/.has-,$(1))
 
+# The runs that follow share a cache, which starts empty unless one is named.
+ONE_CACHE := empty=$$(mktemp -d) && trap 'rm -rf "$$empty"' EXIT && trap 'exit 130' INT && \
+	export SYMGRAPH_CACHE_DIR="$${SYMGRAPH_CACHE_DIR:-$$empty}"
 EMULATED := $(BIN)/python -m pytest -n auto --emulate-gpu -k 'cuda or gpu'
 # The part of test-emulated that `make test` has time for.
 QUICK := tests/runtime $(patsubst %,tests/%.py,compiler/test_gpu_kernels compiler/test_sections \
@@ -34,8 +40,9 @@ demo: $(call installed,examples $(EXTRAS))
 	$(BIN)/python examples/read_lines.py --device auto
 
 test: $(call installed,test $(EXTRAS))
-	$(BIN)/python -m pytest -n auto $(if $(filter cuda,$(EXTRAS)),--require cuda-libraries)
-	$(if $(filter cuda,$(EXTRAS)),$(EMULATED) $(QUICK))
+	$(ONE_CACHE); \
+	$(BIN)/python -m pytest -n auto $(if $(filter cuda,$(EXTRAS)),--require cuda-libraries) \
+	$(if $(filter cuda,$(EXTRAS)),&& $(EMULATED) $(QUICK))
 
 test-clang: $(call installed,test)
 	CXX=clang++ $(BIN)/python -m pytest -n auto -k 'not cuda and not reference' $(WITH_CLANG)

@@ -1,3 +1,4 @@
+import gc
 import os
 import shlex
 import subprocess
@@ -10,6 +11,8 @@ import pytest
 # Workers run side by side, so each takes few threads; two still exercise the parallel loops.
 os.environ.setdefault("OMP_NUM_THREADS", "2")
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+# NumPy's OpenBLAS ignores that policy: its threads spin for 0.1 s after each product.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.pop("SYMGRAPH_DEVICE", None)
 
 from symgraph.compiler.build import build_module, build_runtime
@@ -51,10 +54,22 @@ def pytest_configure(config):
         folder = tempfile.TemporaryDirectory(prefix="symgraph-tests-")
         config.add_cleanup(folder.cleanup)
         os.environ["SYMGRAPH_CACHE_DIR"] = folder.name
-        build_runtime("cpu")
     config.addinivalue_line("markers", "real_gpu(reason): skipped under --emulate-gpu")
     if config.getoption("emulate_gpu"):
         emulator.install()
+        build_runtime("cuda")
+    build_runtime("cpu")  # Before the workers start, or each would build it.
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The libraries and the tests stay to the end, so the garbage collector can pass them over."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_runtest_setup(item):
@@ -120,8 +135,15 @@ def how(request):
     return {"device": "cpu" if request.param == "cpu" else request.getfixturevalue("gpu")}
 
 
+@pytest.fixture
+def same_runtime(monkeypatch):
+    """Keeps the CPU's runtime, which another compiler or library would have built again."""
+    runtime = build_runtime("cpu")
+    monkeypatch.setattr("symgraph.compiler.build.build_runtime", lambda device: runtime)
+
+
 @pytest.fixture(params=["native", 16, 64])
-def each_vector_width(request, monkeypatch):
+def each_vector_width(request, monkeypatch, same_runtime):
     """Builds the CPU's code with this processor's vectors, and with those of so many bytes."""
     if request.param != "native":
         flag = f"-DSG_VECTOR_BYTES={request.param}"

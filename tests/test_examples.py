@@ -1,7 +1,6 @@
-"""The examples, on real data, and the package as users install it."""
+"""The line reader, on real data."""
 
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -33,34 +32,3 @@ def test_the_line_reader_learns_to_read_and_then_reads_from_c(device, tmp_path, 
     assert len(lines) == 50
     # With under 3% of the digits wrong, about four in five lines have no mistake.
     assert sum(text == reading for text, reading in lines) >= 35
-
-
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_runs_the_line_reader(source, tmp_path, run_python):
-    checkout, site = tmp_path / "checkout", tmp_path / "site"
-    shutil.copytree(ROOT / "symgraph", checkout / "symgraph")
-    for name in ("pyproject.toml", "setup.py", "README.md", ".gitignore"):
-        shutil.copy(ROOT / name, checkout)
-    offline = ["--no-index", "--no-deps", "--no-build-isolation"]
-    if source == "wheel":
-        run_python("-m", "pip", "wheel", *offline, "--wheel-dir", tmp_path, checkout)
-        [package] = tmp_path.glob("*.whl")
-    else:
-        git = ["git", "-C", checkout, "-c", "user.name=test", "-c", "user.email=test@example.com"]
-        for command in (["init"], ["add", "."], ["commit", "--message", "Add everything"]):
-            subprocess.run([*git, *command], check=True, capture_output=True)
-        package = f"git+{checkout.as_uri()}"
-    run_python("-m", "pip", "install", *offline, "--target", site, package)
-    shutil.rmtree(checkout)
-
-    def sources(package):
-        files = (path for path in package.rglob("*") if path.suffix not in (".pyc", ".so"))
-        return {path.relative_to(package) for path in files if path.is_file()}
-
-    assert sources(site / "symgraph") == sources(ROOT / "symgraph")
-    program = "from symgraph.runtime import shortcut; print(shortcut.extension().__file__)"
-    where = run_python("-c", program, cwd=tmp_path, package=site)
-    assert where.startswith(str(site))
-    # A cache of its own, so that the installed C sources are compiled.
-    settings = {"SYMGRAPH_CACHE_DIR": tmp_path / "cache"} if source == "wheel" else {}
-    assert read_lines(run_python, tmp_path, 150, package=site, **settings)[0] < 30

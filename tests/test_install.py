@@ -1,13 +1,16 @@
-"""What installing builds ahead, and what importing leaves alone."""
+"""The package as users install it, what that builds ahead, and what importing leaves alone."""
 
 import shutil
+import subprocess
 import tarfile
-import zipfile
 from pathlib import Path
 
 import pytest
 
+from tests.test_examples import read_lines
+
 ROOT = Path(__file__).parent.parent
+OFFLINE = "--no-index", "--no-deps", "--no-build-isolation"
 
 FIRST_STEP = """
 import symgraph as sg
@@ -22,23 +25,55 @@ print(prebuilt.installed_runtime() is not None)
 """
 
 
+def copy_sources(folder):
+    ignored = shutil.ignore_patterns("*.so", "__pycache__")
+    shutil.copytree(ROOT / "symgraph", folder / "symgraph", ignore=ignored)
+    for name in ("pyproject.toml", "setup.py", "README.md", ".gitignore"):
+        shutil.copy(ROOT / name, folder)
+    return folder
+
+
 @pytest.fixture(scope="module")
 def installed(run_python, tmp_path_factory):
-    """The contents of a wheel that was built from a source distribution."""
+    """The folder into which pip has put a wheel that was built from a source distribution."""
     folder = tmp_path_factory.mktemp("install")
-    source, ignored = folder / "source", shutil.ignore_patterns("*.so", "__pycache__")
-    shutil.copytree(ROOT / "symgraph", source / "symgraph", ignore=ignored)
-    for name in ("pyproject.toml", "setup.py", "README.md"):
-        shutil.copy(ROOT / name, source)
-    backend = f"from setuptools import build_meta; build_meta.build_%s({str(folder)!r})"
-    run_python("-c", backend % "sdist", cwd=source)
+    source, unpacked = copy_sources(folder / "source"), folder / "unpacked"
+    backend = f"from setuptools import build_meta; build_meta.build_sdist({str(folder)!r})"
+    run_python("-c", backend, cwd=source)
     with tarfile.open(*folder.glob("*.tar.gz")) as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)
-        archive.extractall(folder / "unpacked")
-    run_python("-c", backend % "wheel", cwd=next(folder.glob("unpacked/*")))
-    with zipfile.ZipFile(*folder.glob("*.whl")) as wheel:
-        wheel.extractall(folder / "site")
+        archive.extractall(unpacked)
+    run_python("-m", "pip", "wheel", *OFFLINE, "--wheel-dir", folder, *unpacked.iterdir())
+    run_python("-m", "pip", "install", *OFFLINE, "--target", folder / "site", *folder.glob("*.whl"))
+    for sources in (source, unpacked):
+        shutil.rmtree(sources)
     return folder / "site"
+
+
+def check_installation(site, run_python, folder, **settings):
+    def sources(package):
+        files = (path for path in package.rglob("*") if path.suffix not in (".pyc", ".so"))
+        return {path.relative_to(package) for path in files if path.is_file()}
+
+    assert sources(site / "symgraph") == sources(ROOT / "symgraph")
+    program = "from symgraph.runtime import shortcut; print(shortcut.extension().__file__)"
+    assert run_python("-c", program, cwd=folder, package=site).startswith(str(site))
+    assert read_lines(run_python, folder, 150, package=site, **settings)[0] < 30
+
+
+def test_a_copy_installed_from_git_runs_the_line_reader(run_python, tmp_path):
+    checkout, site = copy_sources(tmp_path / "checkout"), tmp_path / "site"
+    git = ["git", "-C", checkout, "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for command in (["init"], ["add", "."], ["commit", "--message", "Add everything"]):
+        subprocess.run([*git, *command], check=True, capture_output=True)
+    run_python("-m", "pip", "install", *OFFLINE, "--target", site, f"git+{checkout.as_uri()}")
+    shutil.rmtree(checkout)
+    check_installation(site, run_python, tmp_path)
+
+
+def test_an_installed_wheel_runs_the_line_reader(run_python, installed, tmp_path):
+    # A cache of its own, so that the installed C sources are compiled.
+    check_installation(installed, run_python, tmp_path, SYMGRAPH_CACHE_DIR=tmp_path / "cache")
 
 
 def test_an_installed_runtime_is_used_while_it_is_current(run_python, installed, tmp_path):

@@ -100,7 +100,7 @@ def test_a_damaged_entry_is_rebuilt(own_cache, name):
     assert cache.find(module.parent.name)
 
 
-def test_a_changed_library_gives_a_new_entry(own_cache, monkeypatch):
+def test_a_changed_library_gives_a_new_entry(own_cache, same_runtime, monkeypatch):
     class MatMulWithBlas(MatMul):
         libraries: ClassVar = {"cpu": ["blas"]}
 

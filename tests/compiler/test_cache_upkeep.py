@@ -15,7 +15,7 @@ import pytest
 
 import symgraph as sg
 from symgraph.command import main
-from symgraph.compiler import build, cache, cache_folders, eviction, pins, toolchain
+from symgraph.compiler import cache, cache_folders, eviction, pins, toolchain
 from symgraph.runtime import native, shortcut
 from tests.compiler.test_cache import own_cache  # noqa: F401
 
@@ -264,10 +264,9 @@ def test_entries_on_a_disk_that_runs_no_code_are_built_elsewhere(root, temporary
         assert use(1).is_relative_to(temporary)
 
 
-def test_a_disk_that_fills_under_the_compiler(tmp_path, temporary, monkeypatch):
-    root, runtime = tmp_path / "cache", build.build_runtime("cpu")
+def test_a_disk_that_fills_under_the_compiler(tmp_path, temporary, same_runtime, monkeypatch):
+    root = tmp_path / "cache"
     shortcut.extension(), native.interface()
-    monkeypatch.setattr(build, "build_runtime", lambda device: runtime)
     monkeypatch.setenv("SYMGRAPH_CACHE_DIR", str(root))
     (script := tmp_path / "compiler").write_text(
         f'#!/bin/sh\ncase "$(pwd -P)" in {shlex.quote(str(root))}/*)\n'

@@ -1,10 +1,9 @@
 """The work of a compile grows linearly with a network's depth. It is counted, not timed."""
 
+import cProfile
 import functools
 import gc
-import itertools
 import os
-import sys
 import threading
 import weakref
 
@@ -48,13 +47,9 @@ def generate(layer, depth):
 
 
 def calls_in(function, *arguments):
-    counter = itertools.count()
-    sys.setprofile(lambda *_: next(counter))
-    try:
+    with cProfile.Profile() as profile:
         function(*arguments)
-    finally:
-        sys.setprofile(None)
-    return next(counter)
+    return sum(entry.callcount for entry in profile.getstats())
 
 
 @pytest.mark.parametrize("layer", [dense, pooled])

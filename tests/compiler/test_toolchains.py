@@ -7,15 +7,14 @@ import numpy as np
 import pytest
 
 import symgraph as sg
-from symgraph.compiler import build, features, toolchain
+from symgraph.compiler import features, toolchain
 from tests.compiler.test_sections import op_from
 
 
 @pytest.fixture
-def wrapper(tmp_path, monkeypatch):
+def wrapper(tmp_path, monkeypatch, same_runtime):
     """Makes CXX a script that runs some shell code first, and gives the log of its commands."""
-    runtime, real = build.build_runtime("cpu"), shlex.join(toolchain.host_compiler())
-    monkeypatch.setattr(build, "build_runtime", lambda device: runtime)
+    real = shlex.join(toolchain.host_compiler())
 
     def install(code=""):
         script, log = tmp_path / "compiler", tmp_path / "log"

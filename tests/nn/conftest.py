@@ -22,6 +22,6 @@ def compile_each_way(device):
 
 
 @pytest.fixture(params=[16, 32, 64], ids="{}-byte vectors".format)
-def each_vector_width(request, monkeypatch):
+def each_vector_width(request, monkeypatch, same_runtime):
     """Builds the CPU's code as for processors with each width of vectors."""
     monkeypatch.setenv("CXX", shlex.join([*host_compiler(), f"-DSG_VECTOR_BYTES={request.param}"]))
