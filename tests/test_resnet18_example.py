@@ -19,6 +19,7 @@ import symgraph as sg
 SCRIPT = Path(__file__).parent.parent / "examples" / "resnet18.py"
 EXAMPLE = runpy.run_path(str(SCRIPT))
 PHOTOS = load_sample_images().filenames
+IMAGES = np.stack([*map(EXAMPLE["prepare"], PHOTOS)])
 # The five best classes of each photo from timm 1.0.32, with its own network and preprocessing.
 TIMM_CLASSES = [[442, 483, 698, 663, 437], [108, 599, 506, 985, 393]]
 TIMM_LOGITS = [
@@ -65,9 +66,8 @@ def checked_logits(weights, device):
     ours, theirs = EXAMPLE["ResNet18"](sg.Device(device)), pytorch_resnet18().eval()
     ours.load(weights)
     theirs.load_state_dict(safetensors.torch.load_file(weights))
-    images = np.stack([*map(EXAMPLE["prepare"], PHOTOS)])
-    logits = np.asarray(ours.predict(images)[0])
-    np.testing.assert_allclose(logits, theirs(torch.from_numpy(images)), rtol=0, atol=1e-3)
+    logits = np.asarray(ours.predict(IMAGES)[0])
+    np.testing.assert_allclose(logits, theirs(torch.from_numpy(IMAGES)), rtol=0, atol=1e-3)
     return logits
 
 
@@ -82,12 +82,17 @@ def test_the_pretrained_network_gives_pytorchs_logits_and_names_a_photo(download
 def test_weights_and_names_from_a_folder(device, tmp_path, run_python):
     torch.manual_seed(0)
     network = pytorch_resnet18()
-    network(torch.randn(4, 3, 64, 64))  # Moves the running statistics.
+    for norm in (layer for layer in network.modules() if isinstance(layer, nn.BatchNorm2d)):
+        norm.weight.uniform_(0.5, 1.5)
+        norm.bias.normal_(0, 0.2)
+        norm.momentum = 1
+    network(torch.from_numpy(IMAGES))  # With their statistics, the photos reach the logits.
     safetensors.torch.save_file(network.state_dict(), tmp_path / "model.safetensors")
     labels = {index: f"class {index}, a synonym" for index in range(1000)}
     (tmp_path / "config.json").write_text(json.dumps({"id2label": labels}))
 
     logits = checked_logits(tmp_path / "model.safetensors", device)
+    assert abs(logits[0] - logits[1]).mean() > 0.1
     options = "--device", device, "--weights", ".", "--names", "config.json"
     printed = run_python(SCRIPT, *PHOTOS, *options, cwd=tmp_path)
     assert re.findall(r"jpg\n.*class (\d+)\n", printed) == [str(i) for i in logits.argmax(1)]
