@@ -76,7 +76,8 @@ def _without_skipped_cells(conv: Convolution) -> Variable:
     unstrided = replace(op, stride=(1,) * op.rank)
     x = _in_whole_vectors(replace(conv, op=unstrided, result_shape=compact))
     for axis, step in enumerate(op.stride, 1):
-        x = _placed(x, axis, shape[axis], step=step)
+        inside = size_variable(sizes.ceil_divide(shape[axis], step))  # Padding may follow.
+        x = _placed(Slice(axis, 1)(x, 0, inside), axis, shape[axis], step=step)
     return x
 
 
