@@ -114,7 +114,7 @@ class _Folding:
         ]
         found = next((other for other in blocked if other.depth == single.depth), single)
         # The new image must not be much larger than the old one and the output.
-        most = 2 * max(channels * prod(found.steps), found.block * filters)
+        most = 3 * max(channels * prod(found.steps), found.block * filters)
         return found if found.depth <= most and all(map(le, op.stride, taps)) else None
 
     @property
