@@ -57,7 +57,8 @@ def resnet(arrays: Arrays, blocks: Sequence[int], width: int, classes: int) -> C
     count = len(arrays.params)
 
     def function(lib: Any, *values: Any) -> Any:
-        params, (*statistics, images, labels) = list(values[:count]), values[count:]
+        params, statistics = list(values[:count]), list(values[count:-2])
+        images, labels = values[-2:]
 
         def normed_conv(x: Any, stride: int = 1) -> Any:
             w, scale, bias = params.pop(0), params.pop(0), params.pop(0)

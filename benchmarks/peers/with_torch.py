@@ -102,11 +102,11 @@ class TorchRunner(Runner):
         return x.requires_grad_()
 
     def _update(self) -> Callable[[Any, Any, Any], None]:
-        """The optimizer: PyTorch's fused kernel, or a compiled one, which is faster still."""
+        """The optimizer: PyTorch's fused kernel, or for a small network a compiled one."""
         update, how = _sgd, {"lr": self.workload.rate}
         if self.workload.optimizer == "adam":
             update, how["eps"] = _adam, self.workload.epsilon
-        if self.is_compiled:
+        if self.is_compiled and not self.workload.lessons:
             return partial(torch.compile(update, dynamic=False), foreach=True, **how)
         return partial(update, fused=True, **how)
 
