@@ -93,7 +93,8 @@ inline size_t lay_out(const std::vector<Block>& blocks, const Order* order) {
       return false;
     });
   };
-  const size_t least = first_fit(sorted), allowed = least + least / 8 + (4 << 20);
+  const size_t least = first_fit(sorted);
+  const size_t allowed = least + std::min<size_t>(least / 8, 16 << 20) + (4 << 20);
   if (!order) return least;
   for (size_t small = sorted[0]->span();; small /= 2)
     if (const size_t total = with_small(small); total <= allowed) return total;
