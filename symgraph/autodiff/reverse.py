@@ -172,7 +172,7 @@ def backpropagate(
             for variable, gradient in _gradients(node, given, active):
                 if gradient is not None and variable in active:
                     accumulate(variable, _fitted(gradient, variable))
-    totals |= averaged_gradients(order, totals)
+    totals |= averaged_gradients(order, totals, leaves)
     return [totals[v] if v in totals else zeros_like(v) for v in wrt]
 
 

@@ -1,12 +1,13 @@
 """Ops whose result depends on the operands of all ranks. `symgraph.distributed` applies them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from symgraph.graph import (
     Constant,
     GradientRule,
     Gradients,
+    Input,
     Node,
     Op,
     TensorType,
@@ -16,7 +17,9 @@ from symgraph.graph import (
 )
 from symgraph.graph.origin import building
 from symgraph.graph.records import record
+from symgraph.graph.traversal import depth_first
 from symgraph.ops.cast import converted
+from symgraph.ops.identity import StopGradient
 from symgraph.ops.logic import equal
 
 Reduction = Literal["sum", "mean", "max", "min"]
@@ -83,18 +86,32 @@ class DataParallel(GradientRule):
 
 
 def averaged_gradients(
-    nodes: Sequence[Node], gradients: Mapping[Variable, Variable]
+    nodes: Sequence[Node], gradients: Mapping[Variable, Variable], leaves: Container[Variable]
 ) -> dict[Variable, Variable]:
     """What `DataParallel` nodes among these make of the parameters' gradients."""
     marks = [node for node in nodes if isinstance(node.op, DataParallel)]
     marks = [node for node in marks if any(output in gradients for output in node.outputs)]
-    params = dict.fromkeys(param for node in marks for param in node.inputs[len(node.outputs) :])
+    params = _with_sources([v for node in marks for v in node.inputs[len(node.outputs) :]], leaves)
     if not (reached := [param for param in params if param in gradients]):
         return {}
     with building(origin := marks[0].origin):
         means = [travelling(AllReduce("mean"), gradients[param]) for param in reached]
     marked = Node(DataParallel(len(means)), [*means, *params], origin)  # For second derivatives.
     return dict(zip(reached, marked.outputs, strict=True))
+
+
+def _with_sources(params: Variables, leaves: Container[Variable]) -> list[Variable]:
+    """Where `substitute` has put an expression for a parameter, its leaves are parameters too."""
+
+    def operands(x: Variable) -> Variables:
+        if x.node is None or x in leaves or isinstance(x.node.op, StopGradient):
+            return ()
+        if isinstance(x.node.op, DataParallel):  # A gradient, which has data in it too.
+            return x.node.inputs[x.node.op.results :]
+        return x.node.arrays
+
+    ends = (x for x in depth_first(params, operands) if x.node is None or x in leaves)
+    return list(dict.fromkeys([*params, *(x for x in ends if not isinstance(x, Input))]))
 
 
 def require_roots_below(size: int, nodes: Iterable[Node]) -> None:

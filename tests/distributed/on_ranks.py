@@ -77,16 +77,21 @@ def gradients_and_shapes():
 
 
 def derivatives():
-    """With a statistic of the whole batch in the model, and of the second order."""
+    """With a statistic of the whole batch in the model, of the second order, and substituted."""
     rng, x = np.random.default_rng(0), sg.tensor("x", ("batch", 3), "float64")
     w, rows, direction = (
         sg.shared(rng.normal(size=3)),
         rng.normal(size=(2 * SIZE, 3)),
         np.arange(3.0),
     )
+    other = sg.shared(rng.normal(size=3))
 
     def of(loss):
-        return [sg.grad(loss, w), sg.grad(sg.grad(loss, w) ** 2 @ w, w), sg.jvp(loss, w, direction)]
+        gradient = sg.grad(loss, w)
+        found = [gradient, sg.grad(gradient**2 @ w, w), sg.jvp(loss, w, direction)]
+        for new in (w + sg.stop_gradient(gradient), w - gradient, w * other):
+            found += sg.grad(sg.substitute(loss, {w: new}), [w, other])
+        return found
 
     def loss_with(centre):
         return (sg.tanh(x * w - centre(sg.exp(x * w).mean(0))) ** 2).mean()
