@@ -81,6 +81,8 @@ def optimized(graph: FunctionGraph, options: Options) -> FunctionGraph:
 
 def scheduled(graph: FunctionGraph, options: Options, target: Target) -> Program:
     graph = optimized(graph, options)
+    # Before all that depends on the kind of GPU, so that each rank fills them alike.
+    graph = _after("fill buckets", with_exchanges(graph, target))
     graph = _after("specialize attention", specialize_attention(graph, options, target))
     graph = _after("specialize CTC", specialize_ctc(graph, options, target))
     rules = [*active_rules([Phase.CANONICALIZE], options.disable), DECOMPOSE]
@@ -90,7 +92,6 @@ def scheduled(graph: FunctionGraph, options: Options, target: Target) -> Program
     graph = _after("choose precision", _in_precision(graph, options, target))
     graph = _after("specialize pooling", specialize_pooling(graph, target))
     graph = _after("split reductions", split_reductions(graph, target))
-    graph = _after("fill buckets", with_exchanges(graph, target))
     graph = _after("add copies", add_copies(graph, target, options))
     program = _after("fuse", fuse(graph, target))
     program = _after("add library alternatives", with_library_alternatives(program))

@@ -16,6 +16,7 @@ from symgraph.compiler.program import meeting_of
 from symgraph.distributed import all_reduce, broadcast, data_parallel
 from symgraph.graph.traversal import depth_first
 from symgraph.ops.collectives import FromRoot
+from symgraph.ops.exchange import Exchange
 from symgraph.runtime import device as devices
 from symgraph.runtime import driver
 from tests.distributed import network
@@ -104,6 +105,21 @@ def test_buckets_are_sent_beside_the_backward_pass():
     assert {n for n, step in enumerate(steps[:agreement]) if step.can_fault} <= before[agreement]
     commits = [number for number, step in enumerate(steps) if step.is_commit]
     assert commits and all(agreement in before[number] for number in commits)
+
+
+def test_ranks_with_different_gpus_fill_their_buckets_alike():
+    """Fused attention finishes its gradients in another order, and they have one shape."""
+    x = sg.tensor("x", (2, 1, 64, 64))
+    params = [sg.shared(np.zeros((64, 64), "float32")) for _ in "qkv"]
+    loss = data_parallel((sg.nn.attention(*(x @ w for w in params)) ** 2).mean(), params)
+    graph, places = prepare([x], sg.grad(loss, params), None, None), []
+    for architecture in (75, 90):
+        target = Target("cuda", architecture, is_distributed=True)
+        results = scheduled(graph, Options(precision="bfloat16"), target).graph.results
+        received = [result.node.inputs[0] for result in results]  # Each result is a copy.
+        assert all(isinstance(y.node.op, Exchange) for y in received)
+        places.append([(y.node.op.number, [z is y for z in y.node.outputs]) for y in received])
+    assert places[0] == places[1]
 
 
 def test_the_steps_build_for_cuda(build_for_cuda):
