@@ -88,6 +88,7 @@ def _mean_loss(loss: Variable, params: list[Any], weight: Any) -> Variable:
         weight = ops.stop_gradient(converted(weight, dtypes.widened(loss.dtype)))
         if weight.ndim:
             raise TypeError("the weight must be a scalar")
-        weighted = converted(loss * (weight / all_reduce(weight, "mean")), loss.dtype)
+        share = ops.where(weight == 0, 0, weight / all_reduce(weight, "mean"))  # All may have 0.
+        weighted = converted(loss * share, loss.dtype)
         loss = ops.where(weight == 0, 0, weighted)  # An empty batch has a mean of NaN.
     return DataParallel(1)(all_reduce(loss, "mean"), *params)

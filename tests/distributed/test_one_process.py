@@ -34,6 +34,12 @@ def test_one_process_is_one_rank_and_needs_no_mpi4py(how, monkeypatch, tmp_path)
         f.export(tmp_path)
 
 
+def test_a_batch_that_weighs_nothing_on_any_rank_has_a_gradient_of_zero():
+    mask, w = sg.vector("mask"), sg.shared(np.float32(3))
+    loss = data_parallel((w * mask).sum() / sg.maximum(mask.sum(), 1), [w], weight=mask.sum())
+    assert sg.compile([mask], [loss, sg.grad(loss, w)], mode="reference")([0, 0]) == [0, 0]
+
+
 def test_bad_arguments():
     x, w = sg.vector("x"), sg.shared(np.float32(3))
     with pytest.raises(ValueError, match="one of sum, mean, max, min, not 'prod'"):
