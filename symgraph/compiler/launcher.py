@@ -1,10 +1,11 @@
 """What `mpirun` tells a process through its environment. Reading that does not start MPI."""
 
 import os
+from importlib.util import find_spec
 
 # Open MPI's variable comes first, and then those of MPICH's family and of schedulers.
 _RANK = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PMI_ID")
-_SIZE = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
+_SIZE = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 _LOCAL_SIZE = ("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
 _LOCAL_RANK = (
     "OMPI_COMM_WORLD_LOCAL_RANK",
@@ -20,7 +21,8 @@ def _number(names: tuple[str, ...]) -> int | None:
 
 
 def is_launched() -> bool:
-    return _number(_RANK) is not None
+    """A scheduler starts even a single task as a rank. That one needs no mpi4py."""
+    return _number(_RANK) is not None and (promised_size() != 1 or bool(find_spec("mpi4py")))
 
 
 def promised_size() -> int | None:

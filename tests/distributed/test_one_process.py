@@ -40,6 +40,17 @@ def test_a_batch_that_weighs_nothing_on_any_rank_has_a_gradient_of_zero():
     assert sg.compile([mask], [loss, sg.grad(loss, w)], mode="reference")([0, 0]) == [0, 0]
 
 
+@pytest.mark.parametrize("names", [("PMI_RANK", "PMI_SIZE"), ("PMIX_RANK", "SLURM_STEP_NUM_TASKS")])
+def test_a_single_task_of_a_scheduler_needs_no_mpi4py(names, monkeypatch):
+    monkeypatch.setitem(sys.modules, "mpi4py", None)
+    monkeypatch.setenv(names[0], "0")
+    monkeypatch.setenv(names[1], "1")
+    assert (sg.distributed.rank(), sg.distributed.size(), all_reduce(2).eval()) == (0, 1, 2)
+    monkeypatch.setenv(names[1], "2")
+    with pytest.raises(RuntimeError, match="mpi4py or its MPI library is missing"):
+        sg.distributed.size()
+
+
 def test_bad_arguments():
     x, w = sg.vector("x"), sg.shared(np.float32(3))
     with pytest.raises(ValueError, match="one of sum, mean, max, min, not 'prod'"):
