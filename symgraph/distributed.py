@@ -18,13 +18,19 @@ __all__ = ["all_reduce", "broadcast", "data_parallel", "rank", "size"]
 
 
 def rank() -> int:
-    """This process's number, from 0."""
-    return world().rank if launcher.is_launched() else 0
+    """This process's number, from 0. A worker that a rank has started gets that of the rank."""
+    return _place()[0]
 
 
 def size() -> int:
     """The number of ranks."""
-    return world().size if launcher.is_launched() else 1
+    return _place()[1]
+
+
+def _place() -> tuple[int, int]:
+    if not launcher.is_launched():
+        return 0, 1
+    return launcher.parents_place() or (world().rank, world().size)
 
 
 @operation

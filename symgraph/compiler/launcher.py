@@ -14,6 +14,8 @@ _LOCAL_RANK = (
     "SLURM_LOCALID",
 )
 
+_STARTED = "_SYMGRAPH_STARTED_RANK"  # A rank's process, number and size, for its children.
+
 
 def _number(names: tuple[str, ...]) -> int | None:
     values = (os.environ.get(name, "") for name in names)
@@ -36,3 +38,17 @@ def promised_local_size() -> int | None:
 def local_rank() -> int:
     """This rank's number among those on its host."""
     return (is_launched() and _number(_LOCAL_RANK + _RANK)) or 0
+
+
+def note_start(rank: int, size: int) -> None:
+    """Processes that this one starts inherit what `mpirun` told it, but are no ranks."""
+    os.environ[_STARTED] = f"{os.getpid()} {rank} {size}"
+
+
+def parents_place() -> tuple[int, int] | None:
+    """The rank that started this process, if one did, and the number of ranks."""
+    if noted := os.environ.get(_STARTED):
+        process, rank, size = map(int, noted.split())
+        if process != os.getpid():
+            return rank, size
+    return None

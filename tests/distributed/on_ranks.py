@@ -3,7 +3,9 @@
 All ranks make all the data from one seed, so each knows what to expect.
 """
 
+import multiprocessing
 import os
+import subprocess
 import sys
 from dataclasses import dataclass
 
@@ -220,6 +222,26 @@ def mismatches():
         step.profile(*next(network.batches()))
     with pytest.raises(ValueError, match="needs Python"):
         step.export("exported")
+
+
+def workers():
+    """A process that a rank starts knows the rank, and cannot disturb the job."""
+    x = sg.scalar("x")
+    f = sg.compile([x], all_reduce(x), **REFERENCE)
+
+    def forked():
+        assert (sg.distributed.rank(), sg.distributed.size()) == (RANK, SIZE)
+        with pytest.raises(RuntimeError, match=f"started by rank {RANK}"):
+            f(1)
+
+    if RANK == LAST:
+        (worker := multiprocessing.get_context("fork").Process(target=forked)).start()
+        worker.join()
+        assert worker.exitcode == 0
+        program = "from symgraph.distributed import rank, size; print(rank(), size())"
+        printed = subprocess.check_output([sys.executable, "-c", program], text=True)
+        assert printed == f"{RANK} {SIZE}\n"
+    assert f(1) == SIZE
 
 
 def threads():

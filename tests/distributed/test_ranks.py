@@ -44,7 +44,7 @@ def test_two_ranks_or_as_many_as_there_are_gpus(mpirun, device, tmp_path, pytest
 
 
 def test_four_ranks(mpirun, tmp_path):
-    require_checks(mpirun, 4, "cpu", ["training", "derivatives", "late_failures"])
+    require_checks(mpirun, 4, "cpu", ["training", "derivatives", "late_failures", "workers"])
     require_training_as_one_process(tmp_path, 4)
 
 

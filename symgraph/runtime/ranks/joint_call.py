@@ -11,7 +11,8 @@ from symgraph.graph import Constant, Node, Variable
 from symgraph.graph.origin import current_origin
 from symgraph.ops.collectives import require_roots_below
 from symgraph.runtime.device import Device
-from symgraph.runtime.ranks import nccl, reports, world
+from symgraph.runtime.ranks import nccl, reports
+from symgraph.runtime.ranks import world as ranks_world
 from symgraph.runtime.ranks.mpi import AGREED, DISAGREED, UNDECIDED
 from symgraph.runtime.ranks.reports import Report
 
@@ -22,7 +23,7 @@ class JointCall:
     def __init__(
         self, call: Callable[..., Any], graph: FunctionGraph, options: Options, device: Device
     ) -> None:
-        self._call, self._world = call, world()
+        self._call, self._world = call, ranks_world()
         require_roots_below(self._world.size, graph.nodes)
         self._gpu = device if device.is_gpu else None
         if self._gpu:
@@ -32,7 +33,8 @@ class JointCall:
         self._report = Report(function=function, place=current_origin("compile").place)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        world, link = self._world, self._world.link
+        world = ranks_world()  # It refuses a forked process.
+        link = world.link
         with world.turn:
             outer = link.function  # An op in Python may be making this call.
             try:
