@@ -48,18 +48,25 @@ def for_bfloat16(conv: Convolution) -> Variable:
 def _in_whole_vectors(conv: Convolution, least: int = _VECTOR) -> Variable:
     """Pads the channels and the filters to `least`, or to a multiple of `_VECTOR`."""
     op = conv.op
+    image, filter_, output = map(conv.shape_of, ConvOperand)
 
-    def whole(count: Size) -> Size:
-        if not isinstance(count, int) or op.groups > 1:
+    def whole(count: Size, same: Size) -> Size:
+        """Two arrays have each count, and one may know it only from a check in each call."""
+        if not isinstance(count, int) or not isinstance(same, int) or op.groups > 1:
             return count
         return _rounded_up(count, least if count <= least else _VECTOR)
 
-    def padded(part: ConvOperand) -> Shape:
-        first, *cells, last = conv.shape_of(part)
-        return whole(first) if part is ConvOperand.FILTER else first, *cells, whole(last)
-
-    operands = (_resized(conv.arrays[part], padded(part)) for part in op.given)
-    result = op(*operands, *map(size_variable, (*conv.padding, *padded(op.computed))))
+    padded = {
+        ConvOperand.IMAGE: (*image[:-1], whole(image[-1], filter_[-1])),
+        ConvOperand.FILTER: (
+            whole(filter_[0], output[-1]),
+            *filter_[1:-1],
+            whole(filter_[-1], image[-1]),
+        ),
+        ConvOperand.OUTPUT: (*output[:-1], whole(output[-1], filter_[0])),
+    }
+    operands = (_resized(conv.arrays[part], padded[part]) for part in op.given)
+    result = op(*operands, *map(size_variable, (*conv.padding, *padded[op.computed])))
     return _resized(result, conv.result_shape)
 
 
@@ -143,7 +150,8 @@ class _Folding:
         return half if self.filled <= half else _rounded_up(self.filled, _TILE_CHANNELS)
 
     def applied(self, conv: Convolution) -> Variable:
-        samples, *outputs, width, filters = conv.shape_of(ConvOperand.OUTPUT)
+        samples, *outputs, width, _ = conv.shape_of(ConvOperand.OUTPUT)
+        filters = conv.shape_of(ConvOperand.FILTER)[0]
         outputs.append(sizes.floor_divide(width, self.block))
         output_shape = samples, *outputs, self.block * filters
         counts = [n + taps - 1 for n, taps in zip(outputs, self.folded_taps, strict=True)]

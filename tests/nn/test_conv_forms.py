@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import symgraph as sg
-from symgraph.compiler.conv_forms import Convolution, for_bfloat16
+from symgraph.compiler.conv_forms import Convolution, for_bfloat16, for_tf32
 from symgraph.graph import nodes_in_order
 from symgraph.ops.conv import Conv, ConvOperand
 from tests.nn.test_conv_channels_last import Passes
@@ -35,6 +35,22 @@ FORMS = {
 }
 
 
+def assert_agrees(form, passes, inputs, arrays, arguments, expected):
+    """Compares the three passes on `arrays`, which come from `inputs`, and returns them."""
+
+    def built(computed):
+        op = Conv(computed, passes.stride, passes.dilation, 1, channels_last=True)
+        given = {part: arrays[part] for part in op.given}
+        padding = tuple(before for before, _ in passes.padding)
+        return form(Convolution(op, given, padding, arrays[computed].type.shape))
+
+    outputs = [*map(built, ConvOperand)]
+    results = sg.compile(inputs, outputs, mode="reference")(*arguments)
+    for result, wanted in zip(results, expected, strict=True):
+        assert_array_equal(result, wanted, strict=True)
+    return outputs
+
+
 @pytest.mark.parametrize("is_open", [False, True], ids=["fixed", "open"])
 @pytest.mark.parametrize("name", FORMS)
 def test_forms_agree_with_torch(name, is_open):
@@ -46,19 +62,24 @@ def test_forms_agree_with_torch(name, is_open):
         for part in (ConvOperand.IMAGE, ConvOperand.OUTPUT):
             shapes[part][:-1] = (f"{part.name}{axis}" for axis in range(len(shapes[part]) - 1))
     inputs = [sg.tensor(None, shape) for shape in shapes]
-
-    def form(computed):
-        op = Conv(computed, passes.stride, passes.dilation, 1, channels_last=True)
-        arrays = {part: inputs[part] for part in op.given}
-        padding = tuple(before for before, _ in passes.padding)
-        return for_bfloat16(Convolution(op, arrays, padding, inputs[computed].type.shape))
-
-    outputs = [*map(form, ConvOperand)]
-    results = sg.compile(inputs, outputs, mode="reference")(*arguments)
-    for result, wanted in zip(results, expected, strict=True):
-        assert_array_equal(result, wanted, strict=True)
+    outputs = assert_agrees(for_bfloat16, passes, inputs, inputs, arguments, expected)
     [forward] = (node for node in nodes_in_order(outputs[-1:]) if isinstance(node.op, Conv))
     assert is_open or forward.inputs[1].type.shape == filter_shape
+
+
+@pytest.mark.parametrize("form", [for_tf32, for_bfloat16])
+@pytest.mark.parametrize("name", ["few filters", "skipped cells"])
+@pytest.mark.parametrize("part", ConvOperand)
+def test_a_count_that_only_one_of_two_arrays_knows(form, name, part):
+    """As with `x[:, :3]` of any number of channels."""
+    options, sizes, _ = FORMS[name]
+    passes = Passes(**options)
+    arguments, expected = passes.case(np.random.default_rng(0), 2, *sizes)
+    inputs = [sg.tensor(None, argument.shape) for argument in arguments]
+    arrays, (first, *cells, last) = [*inputs], arguments[part].shape
+    inputs[part] = sg.tensor(None, ("first", *cells, "last"))
+    arrays[part] = inputs[part][:first, ..., :last]
+    assert_agrees(form, passes, inputs, arrays, arguments, expected)
 
 
 @pytest.mark.parametrize("open_axes", [(), (0, 2, 3)], ids=["fixed", "open"])
