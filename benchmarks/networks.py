@@ -89,7 +89,7 @@ def gpt(
     arrays.dense(width, kinds)
 
     def function(lib: Any, *values: Any) -> Any:
-        table, positions, *params, tokens, labels = values
+        (table, positions), params, (tokens, labels) = values[:2], list(values[2:-2]), values[-2:]
 
         def layer(kind: Callable[..., Any], x: Any) -> Any:
             return kind(x, params.pop(0), params.pop(0))

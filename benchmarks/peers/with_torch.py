@@ -112,7 +112,8 @@ class TorchRunner(Runner):
 
     def _forward(self, params: list[torch.Tensor]) -> Callable[..., Any]:
         function = self.workload.function
-        function = torch.compile(function, dynamic=False) if self.is_compiled else function
+        if self.is_compiled:  # A large network that it cannot trace would quietly run in pieces.
+            function = torch.compile(function, dynamic=False, fullgraph=bool(self.workload.lessons))
         self.statistics = [torch.tensor(x, device=self.device) for x in self.workload.statistics]
         return partial(function, LIB, *params, *self.statistics)
 
