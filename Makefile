@@ -25,7 +25,8 @@ sanitized = SYMGRAPH_SEPARATE_BUFFERS=1 compute-sanitizer --tool $(1) --target-p
 	--error-exitcode 1 --report-api-errors no $(BIN)/python -m pytest -n auto --require gpu \
 	-k 'not cpu and not reference and not build and not workspace_cannot'
 KERNEL_TESTS := $(patsubst %,tests/%.py,compiler/test_gpu_kernels compiler/test_small_products \
-	control/test_recurrent nn/test_window_loops nn/test_conv_channels_last nn/test_ctc)
+	compiler/test_precision control/test_recurrent nn/test_window_loops nn/test_conv_channels_last \
+	nn/test_ctc)
 
 # Python itself is built without sanitizers, so their library must be loaded first.
 WITH_SANITIZERS = CXX='env -u LD_PRELOAD g++ -g1 -fsanitize=address,undefined -fno-sanitize-recover=all' \

@@ -13,6 +13,7 @@ from typing import ClassVar
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_array_equal
 
 import symgraph as sg
@@ -296,3 +297,18 @@ def test_what_needs_python_is_refused(scorer, tmp_path):
         with pytest.raises(ValueError, match=re.escape(repr(name))):
             scorer.export(tmp_path / "a", name=name)
     assert not os.listdir(tmp_path)
+
+
+@pytest.mark.real_gpu("cuDNN's fused attention")
+def test_an_export_keeps_mixed_precision(gpu, tmp_path):
+    rng = np.random.default_rng(0)
+    images, filters = rng.normal(size=(2, 8, 8, 32)), rng.normal(size=(16, 8, 3, 3)) / 12
+    x = sg.tensor("x", (None, 8, 8, 32))
+    h = sg.nn.conv(x, sg.shared(np.float32(filters), "filters"), padding=1)
+    y = sg.nn.attention(h, h, h, causal=True)
+    sg.compile([x], y, device=gpu, precision="bfloat16").export(tmp_path / "export")
+    shell("make", tmp_path / "export")
+    [[found]] = run(tmp_path / "export", tmp_path, [np.float32(images)], outputs=1)
+    exact = torch.conv2d(torch.tensor(images), torch.tensor(filters), padding=1)
+    exact = torch.nn.functional.scaled_dot_product_attention(exact, exact, exact, is_causal=True)
+    assert 1e-4 < np.linalg.norm(found - exact.numpy()) / np.linalg.norm(exact) < 2**-6
