@@ -45,7 +45,7 @@ def test_the_doctor_finds_that_a_device_works(device, capsys):
     assert main(["doctor"]) == 0
     found = rows(capsys.readouterr().out)
     on_gpu = ["Driver", "CUDA runtime", "NVRTC", "cuBLAS", "cuDNN", "GPU"]
-    for title in ["Compiler", "BLAS", "Cache", "CPU"] if device == "cpu" else on_gpu:
+    for title in ["Compiler", "BLAS", "Cache", "CPU", "MPI"] if device == "cpu" else on_gpu:
         assert found[title].startswith("ok"), found[title]
 
 
@@ -62,8 +62,10 @@ def test_the_cpu_works_without_the_optional_parts(tmp_path, monkeypatch, capsys)
     monkeypatch.setattr(toolchain.importlib.util, "find_spec", lambda *names: None)
     (tmp_path / "file").touch()
     monkeypatch.setenv("SYMGRAPH_CACHE_DIR", str(tmp_path / "file" / "cache"))
+    monkeypatch.setenv("MPI4PY_LIBMPI", str(tmp_path / "libmpi.so"))
     assert main(["doctor"]) == 0
     found = rows(capsys.readouterr().out)
+    assert re.match("missing .*distributed extra", found["MPI"])
     assert re.match("missing .*apt install libomp-dev", found["OpenMP"])
     assert re.match("missing .*glibc", found["libmvec"])
     assert re.match("missing .*apt install python3-dev", found["Python's headers"])

@@ -7,6 +7,7 @@ import platform
 import shlex
 import shutil
 import subprocess
+import sys
 import sysconfig
 import textwrap
 import warnings
@@ -46,6 +47,9 @@ def examine() -> int:
     found = [_report("Driver", _driver)]
     found += [_report(title, partial(_library, name)) for title, name in _NVIDIA.items()]
     gpu_works = _try_device("GPU", "cuda", cpu_works and all(found))
+    print()
+    _report("MPI", _mpi)
+    _report("NCCL", partial(_library, "nccl"))
     verdicts = {True: "works", False: "does not work"}
     print(f"\nThe CPU {verdicts[cpu_works]}. The GPU {verdicts[gpu_works]}.")
     return 0 if cpu_works else 1
@@ -139,6 +143,19 @@ def _cache() -> str:
 def _driver() -> str:
     gpus = enumerate(driver.architectures())
     return ", ".join(f"cuda:{number} is sm_{architecture}" for number, architecture in gpus)
+
+
+def _mpi() -> str:
+    """In another process, since loading MPI into this one cannot be undone."""
+    program = "import mpi4py; mpi4py.rc.initialize = False; from mpi4py import MPI; "
+    program += "name, version = MPI.get_vendor(); print(name, '.'.join(map(str, version)))"
+    finished = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    if finished.returncode:
+        raise RuntimeError(
+            "only training under mpirun needs it; install symgraph with its distributed extra, "
+            "and if the machine has no MPI: pip install mpich"
+        )
+    return f"mpi4py with {finished.stdout.strip()}"
 
 
 def _compute(device: str) -> str:
