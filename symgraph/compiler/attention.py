@@ -38,7 +38,7 @@ def specialize_attention(graph: FunctionGraph, options: Options, target: Target)
             half = _fused_dtype(node, options, target)
             return [op.composed(*node.inputs) if half is None else _fused(op, node.inputs, half)]
 
-    if not any(isinstance(node.op, Attending) for node in graph.nodes):
+    if not graph.has(Attending):
         return graph
     rules = active_rules([Phase.CANONICALIZE, Phase.SPECIALIZE], options.disable)
     return graph.with_roots(rewrite(rebuild(graph.roots, {}, visit), [*rules, _REJOIN]))

@@ -113,7 +113,7 @@ def build_module(graph: FunctionGraph, options: Options, target: Target) -> Modu
 
 def _may_communicate(graph: FunctionGraph, options: Options) -> bool:
     runs_users_code = graph.has_users_ops or bool(options.users_rules)
-    return runs_users_code or any(isinstance(node.op, Collective) for node in graph.nodes)
+    return runs_users_code or graph.has(Collective)
 
 
 def _with_users_code_run(

@@ -37,7 +37,7 @@ def check_collectives(graph: FunctionGraph) -> None:
 
 def with_exchanges(graph: FunctionGraph, target: Target) -> FunctionGraph:
     """Each bucket of collectives becomes one node. A process that is no rank needs none."""
-    if not any(isinstance(node.op, Collective) for node in graph.nodes):
+    if not graph.has(Collective):
         return graph
     if not target.is_distributed:
         return graph.with_roots(rebuild(graph.roots, {}, _as_one_rank))

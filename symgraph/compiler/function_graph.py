@@ -11,6 +11,7 @@ from symgraph.graph import (
     Check,
     Input,
     Node,
+    Op,
     Origin,
     Shape,
     Shared,
@@ -102,6 +103,9 @@ class FunctionGraph:
     @cached_property
     def has_users_ops(self) -> bool:
         return any(not node.op._is_built_in for node in self.nodes)
+
+    def has(self, kind: type[Op]) -> bool:
+        return any(isinstance(node.op, kind) for node in self.nodes)
 
     @property
     def origins(self) -> list[Origin]:

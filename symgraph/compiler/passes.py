@@ -56,7 +56,7 @@ def differentiated(written: FunctionGraph, options: Options) -> FunctionGraph:
         graph = _after("users' rules", graph.with_roots(roots))
     if rules or written.has_users_ops:
         graph = with_outputs_held(graph)
-        if rules or any(isinstance(node.op, Gradient) for node in written.nodes):
+        if rules or written.has(Gradient):
             graph = bind_added_sizes(graph, written)
         _after("bind users' sizes", graph)
     return replace(graph, is_differentiated=True)
@@ -64,7 +64,7 @@ def differentiated(written: FunctionGraph, options: Options) -> FunctionGraph:
 
 def stabilized(graph: FunctionGraph, options: Options) -> FunctionGraph:
     """The graph that reference mode runs."""
-    has_gradients = any(isinstance(node.op, Gradient) for node in graph.nodes)
+    has_gradients = graph.has(Gradient)
     graph = differentiated(graph, options)
     check_collectives(graph)
     if not has_gradients:  # Those have had it done. Later, constants would fold as written.

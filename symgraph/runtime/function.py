@@ -92,9 +92,7 @@ class Function:
             raise ValueError(
                 f"a function in {mode} mode needs Python; to export it, use mode='fast'"
             )
-        if self._engine.has_collectives or any(
-            isinstance(n.op, Collective) for n in self._graph.nodes
-        ):
+        if self._engine.has_collectives or self._graph.has(Collective):
             raise ValueError(
                 "a function with all_reduce, broadcast or data_parallel needs Python to reach the "
                 "other ranks; export one that is compiled without them"
