@@ -47,7 +47,7 @@ def specialize_attention(graph: FunctionGraph, options: Options, target: Target)
 def _fused_dtype(node: Node, options: Options, target: Target) -> np.dtype | None:
     """What the fused op would compute in, or None if there is none for this node."""
     architecture = target.architecture or 0
-    if not target.is_gpu or architecture < 80 or options.kernels == "own":
+    if not target.multiplies_bfloat16 or options.kernels == "own":
         return None
     if options.deterministic and architecture >= 100:  # The heuristics there do not promise it.
         return None

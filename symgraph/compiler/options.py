@@ -76,3 +76,7 @@ class Target:
     @property
     def is_gpu(self) -> bool:
         return self.device == "cuda"
+
+    @property
+    def multiplies_bfloat16(self) -> bool:
+        return self.is_gpu and (self.architecture or 0) >= 80

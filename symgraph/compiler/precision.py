@@ -25,13 +25,11 @@ from symgraph.ops.shape import Reshape, Transpose
 from symgraph.ops.window_loops import Windowed
 from symgraph.rewrites.rules import operands, producer
 
-_FIRST_WITH_BFLOAT16 = 80  # Compute capability.
 _REARRANGING = (Reshape, Squeeze, Transpose)
 
 
 def with_half_products(graph: FunctionGraph, options: Options, target: Target) -> FunctionGraph:
     """Where no library takes half precision, the rounded operands are multiplied in float32."""
-    has_library = target.is_gpu and (target.architecture or 0) >= _FIRST_WITH_BFLOAT16
 
     def visit(node: Node) -> Sequence[Variable]:
         if not isinstance(node.op, (MatMul, Conv)):
@@ -39,7 +37,7 @@ def with_half_products(graph: FunctionGraph, options: Options, target: Target) -
         dtype = node.outputs[0].dtype
         is_mixed = options.precision == "bfloat16" and dtype == dtypes.FLOAT32
         rounded = dtypes.as_dtype("bfloat16") if is_mixed else dtype
-        computed = rounded if has_library else dtypes.widened(rounded)
+        computed = rounded if target.multiplies_bfloat16 else dtypes.widened(rounded)
         if dtype == rounded == computed:
             return node.outputs
         with building(node.origin):
